@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.25)
+project(cotenant VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+
+include(cmake/targets.cmake)
+
+# What users run, as against tests and benchmarks.
+add_custom_target(product)
+
+# Each folder of src/ with a CMakeLists.txt is one target. The command line links all the
+# libraries, so it comes last.
+file(GLOB_RECURSE folders CONFIGURE_DEPENDS src/CMakeLists.txt)
+list(TRANSFORM folders REPLACE "/CMakeLists.txt$" "")
+list(REMOVE_ITEM folders ${PROJECT_SOURCE_DIR}/src/cli)
+foreach(folder IN LISTS folders ITEMS src/cli)
+  add_subdirectory(${folder})
+endforeach()
+
+enable_testing()
+add_subdirectory(tests/unit EXCLUDE_FROM_ALL)
+add_subdirectory(bench EXCLUDE_FROM_ALL)

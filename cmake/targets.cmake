@@ -1,0 +1,27 @@
+# cotenant_library(NAME [link items...])
+#
+# Makes the library cotenant::NAME of the sources in the current folder. The remaining arguments go
+# to target_link_libraries, and so state what the folder may depend on.
+function(cotenant_library name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(cotenant_${name} STATIC ${sources})
+  add_library(cotenant::${name} ALIAS cotenant_${name})
+  target_include_directories(cotenant_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(cotenant_${name} ${ARGN})
+  set_property(GLOBAL APPEND PROPERTY COTENANT_LIBRARIES cotenant::${name})
+endfunction()
+
+# Links a program to every library. The linker keeps only what the program uses.
+function(cotenant_link_all target)
+  get_property(libraries GLOBAL PROPERTY COTENANT_LIBRARIES)
+  target_link_libraries(${target} PRIVATE ${libraries})
+  target_link_options(${target} PRIVATE LINKER:--as-needed)
+endfunction()
+
+# Sets `out` to the names of the current folder's subfolders that hold C++ sources.
+function(cotenant_source_folders out)
+  file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
+  list(TRANSFORM folders REPLACE "/.*" "")
+  list(REMOVE_DUPLICATES folders)
+  set(${out} ${folders} PARENT_SCOPE)
+endfunction()

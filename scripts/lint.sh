@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# ./dev lint and ./dev format.
+
+# Fills the caller's arrays with the files named, or with all of the project's, by language.
+select_files() {
+  local file files=("$@")
+  (($#)) || mapfile -t files < <(git ls-files --cached --others --exclude-standard)
+  for file in "${files[@]}"; do
+    [[ -f $file ]] || continue
+    case "$file" in
+      *.cpp) cpp+=("$file") units+=("$file") ;;
+      *.h) cpp+=("$file") ;;
+      tests/*.py) python+=("$file") ;;
+      *.py) python+=("$file") typed+=("$file") ;;
+      *.sh | dev | .ci/run) shell+=("$file") ;;
+    esac
+  done
+}
+
+# The policy core is shared with the simulator, so it may not reach the real world.
+check_policy_is_pure() {
+  local impure='_clock::now|clock_gettime|random_device|<thread>|<mutex>|<fstream>|<unistd.h>'
+  if grep -rnE "$impure" src/policy; then
+    echo "dev: src/policy must own no clock, thread, file or unseeded random source" >&2
+    return 1
+  fi
+}
+
+run_clang_tidy() {
+  configure
+  local gcc_dir
+  gcc_dir=$(dirname "$("$DEPS/build/bin/g++" -print-libgcc-file-name)")
+  printf '%s\0' "$@" | in_environment lint xargs -0 -n 1 -P "$(nproc)" \
+    clang-tidy -p build --quiet \
+    --extra-arg="--sysroot=$("$DEPS/build/bin/g++" -print-sysroot)" \
+    --extra-arg=-nostdinc++ --extra-arg="-isystem$gcc_dir/include/c++" \
+    --extra-arg="-isystem$gcc_dir/include/c++/$("$DEPS/build/bin/g++" -dumpmachine)" \
+    --extra-arg="-isystem$DEPS/build/include" --extra-arg=-Wno-error
+}
+
+lint() {
+  local cpp=() units=() python=() typed=() shell=()
+  select_files "$@"
+  need_environment lint
+  check_policy_is_pure
+  if ((${#cpp[@]})); then in_environment lint clang-format --dry-run --Werror "${cpp[@]}"; fi
+  if ((${#shell[@]})); then in_environment lint shellcheck --external-sources "${shell[@]}"; fi
+  if ((${#python[@]})); then
+    in_environment lint ruff check --quiet "${python[@]}"
+    in_environment lint ruff format --quiet --check "${python[@]}"
+  fi
+  if ((${#typed[@]})); then run_python -m mypy "${typed[@]}"; fi
+  if ((${#units[@]})); then run_clang_tidy "${units[@]}"; fi
+}
+
+format() {
+  local cpp=() units=() python=() typed=() shell=()
+  select_files "$@"
+  need_environment lint
+  if ((${#cpp[@]})); then in_environment lint clang-format -i "${cpp[@]}"; fi
+  if ((${#python[@]})); then
+    in_environment lint ruff check --quiet --select I --fix "${python[@]}"
+    in_environment lint ruff format --quiet "${python[@]}"
+  fi
+}

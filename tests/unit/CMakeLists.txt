@@ -1,0 +1,19 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# Each folder is one test program, test-FOLDER.
+add_custom_target(unit-tests)
+cotenant_source_folders(suites)
+foreach(suite IN LISTS suites)
+  file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cpp)
+  add_executable(test-${suite} ${sources})
+  cotenant_link_all(test-${suite})
+  target_link_libraries(test-${suite} PRIVATE GTest::gmock_main rapidcheck)
+  target_include_directories(test-${suite} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  # Tests' own code is not hot, and optimising it triples the time that it takes to compile.
+  target_compile_options(test-${suite} PRIVATE -O0)
+  add_dependencies(unit-tests test-${suite})
+  add_test(NAME ${suite} COMMAND test-${suite} --gtest_brief=1
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${suite} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
+endforeach()
