@@ -1,0 +1,10 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(cotenant ${sources})
+cotenant_link_all(cotenant)
+target_link_libraries(cotenant PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(cotenant PRIVATE COTENANT_VERSION="${PROJECT_VERSION}")
+set_target_properties(cotenant PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_dependencies(product cotenant)

@@ -1,0 +1,1 @@
+cotenant_library(policy PUBLIC cotenant::util)

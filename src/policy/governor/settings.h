@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+
+#include "util/time.h"
+
+namespace cotenant {
+
+enum class TrainingPolicy { kSlo, kGpuColo, kStatic, kUncontrolled };
+
+struct GovernorSettings {
+  TrainingPolicy policy = TrainingPolicy::kSlo;
+
+  // The fraction of a device that jobs get under `static`, and start with under `gpucolo`.
+  double share = 0.5;
+
+  // Whether a share is particular units, as cores are, so that slices elsewhere do not feel jobs.
+  // Under MPS a share is only a cap, and every slice feels every job.
+  bool share_is_placed = true;
+
+  // The training time that a change of share costs: nothing on a CPU, a restart under MPS.
+  Duration restart_cost{0};
+
+  // How long jobs go on running after the decision to pause them.
+  Duration pause_delay = std::chrono::microseconds(500);
+
+  // Jobs get `forced_turn` of running time in every `max_pause`, whatever inference needs.
+  Duration max_pause = std::chrono::seconds(60);
+  Duration forced_turn = std::chrono::milliseconds(250);
+
+  // For `gpucolo`. The periods are the paper's. A period of kNever turns its tier off.
+  Duration inner_period = std::chrono::seconds(4);
+  Duration outer_period = std::chrono::seconds(100);
+  Duration iteration = std::chrono::milliseconds(500);  // How long jobs run between sleeps.
+};
+
+}  // namespace cotenant

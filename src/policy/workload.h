@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "util/time.h"
+
+// What there is to serve, and what there is to serve it on.
+namespace cotenant {
+
+enum class DeviceKind { kCpu, kCuda, kModelled, kA100Mig };
+
+// `count` devices that are alike.
+struct DeviceSpec {
+  DeviceKind kind = DeviceKind::kModelled;
+  std::string name;  // Selects profiles by their `device` column. May be empty.
+  int count = 1;
+  int units = 1;
+  std::vector<int> slice_sizes;  // Empty allows any.
+  int max_slices = 0;            // Zero allows any number.
+  std::optional<double> memory_mib;
+};
+
+// What happens to a request that can no longer meet its SLO.
+enum class Late { kServe, kReject };
+
+// A stream of requests with one SLO: a model, or one model's part in a pipeline.
+struct ModelSpec {
+  std::string name;     // As plans name it.
+  std::string profile;  // The model that runs, as profiles name it.
+  std::optional<double> slo_ms;
+  double percentile = 99;
+  double rate = 0;             // Requests a second.
+  std::vector<Time> arrivals;  // A trace to size for, from time 0. Empty means Poisson.
+  int max_batch = 0;           // In rows. Zero leaves it to the profile.
+  Late late = Late::kServe;
+  int max_queue = 0;                   // Requests that may wait. Zero is unbounded.
+  Duration max_wait = kNever;          // How long a request may wait before it expires.
+  std::optional<double> set_point_ms;  // For `gpucolo`: mean batch latency. By default the SLO.
+};
+
+struct StageSpec {
+  std::string name;
+  std::string model;
+  std::vector<int> after;  // The stages whose outputs it needs. All come earlier in the list.
+};
+
+// A graph of models served as one, with one SLO.
+struct PipelineSpec {
+  ModelSpec whole;  // Its name, SLO, rate and queue limits. `profile` is empty.
+  std::vector<StageSpec> stages;
+};
+
+// The name, in a plan, of a model's part in a pipeline. Stages that run one model share it.
+inline std::string stage_name(const std::string& pipeline, const std::string& model) {
+  return pipeline + "/" + model;
+}
+
+}  // namespace cotenant

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace cotenant {
+
+// A file's bytes, or nothing if it cannot be read. It also works for /proc, whose files state no
+// size. Users' text files go through config/text_file.h instead.
+std::optional<std::string> try_read_file(const std::filesystem::path& path);
+
+// Replaces the file in one step, so that a reader or a crash sees the old content or the new.
+// Throws InputError if the file cannot be made there.
+void write_file(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace cotenant
