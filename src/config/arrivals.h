@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "util/time.h"
+
+namespace cotenant {
+
+// A request log as sorted times, counted from its first request. The file is a table with a column
+// such as `timestamp`, or bare times, one a line. Throws InputError, also if it has no request.
+std::vector<Time> read_arrivals(const std::filesystem::path& path);
+
+}  // namespace cotenant

@@ -1,0 +1,84 @@
+#include "config/profile_csv.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "config/table.h"
+
+namespace cotenant {
+namespace {
+
+constexpr double kMostLatencyMs = 1e9;
+constexpr int kMostUnits = 1 << 20;
+constexpr int kMostStreams = 1024;
+constexpr int kMostBatch = 1 << 20;
+constexpr size_t kRequiredColumns = 4;
+
+const std::vector<std::string> kColumns = {"model",   "units",    "batch", "latency_ms",
+                                           "streams", "device",   "shape", "memory_mib",
+                                           "l2_util", "dram_util"};
+
+// In the order of kColumns.
+std::vector<std::string> cells_of(const ProfileRow& row) {
+  const auto optional = [](std::optional<double> value) {
+    return value ? fmt::format("{:.6g}", *value) : "";
+  };
+  return {csv_cell(row.model),      fmt::to_string(row.size.units),   fmt::to_string(row.batch),
+          optional(row.latency_ms), fmt::to_string(row.size.streams), csv_cell(row.device),
+          csv_cell(row.shape),      optional(row.memory_mib),         optional(row.l2_util),
+          optional(row.dram_util)};
+}
+
+}  // namespace
+
+std::vector<ProfileRow> read_profile_rows(const std::filesystem::path& path) {
+  Table table(path, kColumns);
+  const Column model = table.column("model");
+  const Column units = table.column("units");
+  const Column batch = table.column("batch");
+  const Column latency = table.column("latency_ms");
+  const Column streams = table.find_column("streams");
+  const Column device = table.find_column("device");
+  const Column shape = table.find_column("shape");
+  const Column memory = table.find_column("memory_mib");
+  const Column l2 = table.find_column("l2_util");
+  const Column dram = table.find_column("dram_util");
+
+  std::vector<ProfileRow> rows;
+  while (table.next()) {
+    ProfileRow& row = rows.emplace_back();
+    row.model = table.name(model);
+    row.device = table.text(device);
+    row.shape = table.text(shape);
+    row.size.units = table.integer(units, 1, kMostUnits);
+    if (!table.blank(streams)) row.size.streams = table.integer(streams, 1, kMostStreams);
+    row.batch = table.integer(batch, 1, kMostBatch);
+    row.latency_ms = table.positive(latency, kMostLatencyMs);
+    if (!table.blank(memory)) row.memory_mib = table.number(memory, 0);
+    if (!table.blank(l2)) row.l2_util = table.fraction(l2);
+    if (!table.blank(dram)) row.dram_util = table.fraction(dram);
+  }
+  return rows;
+}
+
+Profiles read_profiles(const std::filesystem::path& path) {
+  Profiles profiles;
+  for (const ProfileRow& row : read_profile_rows(path)) profiles.add(row);
+  return profiles;
+}
+
+std::string format_profile_csv(const std::vector<ProfileRow>& rows) {
+  std::vector<std::vector<std::string>> lines = {kColumns};
+  for (const ProfileRow& row : rows) lines.push_back(cells_of(row));
+  for (size_t c = kColumns.size(); c-- > kRequiredColumns;) {
+    const auto is_empty = [c](const auto& line) { return line[c].empty(); };
+    if (!std::all_of(lines.begin() + 1, lines.end(), is_empty)) continue;
+    for (auto& line : lines) line.erase(line.begin() + static_cast<ptrdiff_t>(c));
+  }
+  std::string text;
+  for (const auto& line : lines) text += fmt::format("{}\n", fmt::join(line, ","));
+  return text;
+}
+
+}  // namespace cotenant

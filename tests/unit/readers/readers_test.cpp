@@ -1,0 +1,149 @@
+#include <gmock/gmock.h>
+
+#include "config/arrivals.h"
+#include "config/profile_csv.h"
+#include "config/table.h"
+#include "policy/arrivals.h"
+#include "readers/scratch_file.h"
+
+namespace cotenant {
+namespace {
+
+using namespace std::chrono_literals;
+using namespace std::string_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::string utf16(std::u16string_view text, bool big) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    bytes += static_cast<char>(big ? unit >> 8 : unit);
+    bytes += static_cast<char>(big ? unit : unit >> 8);
+  }
+  return bytes;
+}
+
+std::string text_of(std::string_view bytes) { return read_text_file(ScratchFile(bytes).path()); }
+
+std::string cleaned(std::string_view csv) {
+  return format_profile_csv(read_profile_rows(ScratchFile(csv).path()));
+}
+
+std::vector<Time> arrivals_of(std::string_view csv) {
+  return read_arrivals(ScratchFile(csv).path());
+}
+
+TEST(TextFile, EveryEncodingAndLineEndGivesTheSameText) {
+  for (const std::string& bytes :
+       {"é€\nb\n"s, "\xEF\xBB\xBFé€\r\nb"s, "\xE9\x80\rb\r"s, utf16(u"\uFEFFé€\r\nb\r\n", false),
+        utf16(u"\uFEFFé€\nb", true)}) {
+    EXPECT_EQ(text_of(bytes), "é€\nb\n");
+  }
+  EXPECT_EQ(text_of(utf16(u"no mark\n", false)), "no mark\n");
+}
+
+TEST(TextFile, CharactersAndLineEndsSurviveTheEdgesOfBlocks) {
+  std::u16string wide = u"\uFEFF";
+  std::string expected;
+  for (int i = 0; i < 50'000; ++i) {
+    wide += u"a😀\r\n";
+    expected += "a😀\n";
+  }
+  EXPECT_TRUE(text_of(utf16(wide, false)) == expected);
+}
+
+TEST(TextFile, ReadsGzipAndRefusesWhatIsNotText) {
+  const std::string gzip = "\x1f\x8b\x08\0\0\0\0\0\0\x03\x4b\xe4\x02\0\x07\xa1\xea\xdd\x02\0\0\0"s;
+  EXPECT_EQ(text_of(gzip), "a\n");
+  EXPECT_THAT(error_of(read_text_file, gzip.substr(0, 15)), HasSubstr("cut short"));
+  EXPECT_THAT(error_of(read_text_file, "text\nmore\0text"s), HasSubstr(":2: this is not a text"));
+  EXPECT_THAT(error_of(read_text_file, "PK\x03\x04"), HasSubstr("workbook"));
+  EXPECT_THROW(read_text_file(testing::TempDir()), InputError);
+}
+
+TEST(ProfileCsv, FilesAsPeopleSaveThemReadAlike) {
+  for (const char* csv : {
+           "model,units,batch,latency_ms\na,1,2,1.5\nb,1,4,1234.567\n",
+           "sep=;\nModel;Units;Batch;Latency (ms)\na;1;2;1,5\nb;1;4;1.234,567\n",
+           ("Model latency by batch,,,\n\n BATCH , latency ms,model,units,note,\n,,,\n"
+            "2.0,1.5,a,1,\"two\nlines, \"\"quoted\"\"\"\n# a comment\n4,\"1,234.567\",b,1,,\n"),
+           "model\tunits\tbatch\tlatency_ms\tstreams\na\t1\t2\t1,5\tN/A\nb\t1\t4\t1 234,567\t\n",
+           "model  units batch latency_ms\na      1     2     1.5\nb 1 4 1.234567e3\n",
+           "model|units|batch|latency_ms\na|1|2|1.5\nmodel|units|batch|latency_ms\nb|1|4|1234.567",
+       }) {
+    EXPECT_EQ(cleaned(csv), "model,units,batch,latency_ms,streams\na,1,2,1.5,1\nb,1,4,1234.57,1\n")
+        << csv;
+  }
+}
+
+TEST(ProfileCsv, ABadCellNamesItsOwnLineAndColumn) {
+  const auto error = [](const std::string& row) {
+    return error_of(read_profiles, "Title\n\nmodel,units,batch,latency_ms\n\na,1,1,2\n" + row);
+  };
+  for (const char* cell : {"fast", "", "-1", "0", "nan", "inf", "1.2.3", "\"1,234\""}) {
+    EXPECT_THAT(error("a,1,2,"s + cell), HasSubstr(".csv:6: column 'latency_ms'")) << cell;
+  }
+  EXPECT_THAT(error("a,1,2.5,1"), HasSubstr(":6: column 'batch': expected a whole number"));
+  EXPECT_THAT(error("a,1,2,1,5"), HasSubstr(":6: the row has 5 cells"));
+  EXPECT_THAT(error("\"a,1,2,1\nb,1,2,1"), HasSubstr(":6: a quote opens"));
+  EXPECT_THAT(error_of(read_profiles, "model,units,batch\n"), HasSubstr("no column 'latency_ms'"));
+}
+
+TEST(ProfileCsv, AnyNameIsWrittenSafelyAndReadBack) {
+  for (const char* name : {"a,b", "say \"x\"", "=1+1", "'=x", "#1", "two\nlines", "null"}) {
+    const std::string csv = format_profile_csv({{.model = name, .latency_ms = 1}});
+    EXPECT_THAT(csv, testing::Not(HasSubstr("\n=")));
+    EXPECT_EQ(read_profile_rows(ScratchFile(csv).path()).at(0).model, name);
+  }
+}
+
+TEST(Table, AHeaderlessFileTakesGivenNames) {
+  const ScratchFile file("a,status,1.0,\nb,done,2.0,7\n");
+  Table table(file.path(), {"job", "status"});
+  ASSERT_FALSE(table.has_header());
+  EXPECT_EQ(table.width(), 4U);
+  table.name_columns({"job", "status", "count", "end"});
+  ASSERT_TRUE(table.next());
+  EXPECT_EQ(table.integer(table.column("count"), 0), 1);
+  EXPECT_TRUE(table.blank(table.column("end")));
+}
+
+TEST(ArrivalFile, TimesInAnyFormCountFromTheFirst) {
+  for (const char* csv : {
+           "0\n2\n0.25\n",
+           "10,0\n10,25\n12\n",
+           "id,Time (ms)\na,1000\nb,1250\nc,3000\n",
+           "timestamp\n1700000000000\n1700000000250\n1700000002000\n",
+           ("TIMESTAMP,n\n2023-11-30 23:59:59.0,1\n2023-11-30T23:59:59.25Z,1\n"
+            "2023-12-01T01:00:01+01:00,1\n"),
+           "time;n\n30.11.2023 23:59:59,00;1\n30.11.2023 23:59:59,25;1\n01.12.2023 00:00:01;1\n",
+           "11/30/2023 11:59:59 PM\n11/30/2023 11:59:59.25 PM\n12/1/2023 12:00:01 AM\n",
+       }) {
+    EXPECT_THAT(arrivals_of(csv), ElementsAre(0ms, 250ms, 2s)) << csv;
+  }
+  EXPECT_THAT(error_of(read_arrivals, "01/02/2024 10:00\n"), HasSubstr("day or the month first"));
+  EXPECT_THAT(error_of(read_arrivals, "1\n\nsoon\n"), HasSubstr(":3: column 'timestamp'"));
+  EXPECT_THAT(error_of(read_arrivals, "timestamp\n"), HasSubstr("no requests"));
+}
+
+TEST(Arrivals, EachStepHasItsRateAndStepsRepeat) {
+  int counts[3] = {};
+  for (const Time time : Arrivals::stepped(parse_rate_steps("100:1, 0:1,900:1"), 1).until(300s)) {
+    ++counts[time / 1s % 3];
+  }
+  EXPECT_NEAR(counts[0], 10'000, 400);
+  EXPECT_EQ(counts[1], 0);
+  EXPECT_NEAR(counts[2], 90'000, 1200);
+  EXPECT_EQ(Arrivals::poisson(0, 1).next(), kNever);
+  for (const char* bad : {"", "30", "30:0", "-1:1", "1:2:3", "1:1,"}) {
+    EXPECT_THROW(parse_rate_steps(bad), InputError) << bad;
+  }
+}
+
+TEST(Arrivals, ATraceIsScaledToARateAndRepeats) {
+  EXPECT_THAT(Arrivals::traced({0s, 1s, 4s}).until(8s), ElementsAre(0s, 1s, 4s, 6s, 7s));
+  EXPECT_THAT(Arrivals::traced({0s, 1s, 4s}, 1).until(3s), ElementsAre(0s, 500ms, 2s));
+}
+
+}  // namespace
+}  // namespace cotenant
