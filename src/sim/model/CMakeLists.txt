@@ -1,0 +1,1 @@
+cotenant_library(sim_model PUBLIC cotenant::util)
