@@ -93,6 +93,15 @@ std::optional<double> parse_number(std::string_view text) {
 
 std::optional<int64_t> parse_integer(std::string_view text) { return parse_whole<int64_t>(text); }
 
+std::optional<double> number_after(std::string_view lines, std::string_view key) {
+  for (const std::string_view line : split(lines, '\n')) {
+    if (!line.starts_with(key)) continue;
+    const std::string_view rest = trim(line.substr(key.size()));
+    return parse_number(rest.substr(0, rest.find(' ')));
+  }
+  return std::nullopt;
+}
+
 std::optional<uint64_t> parse_bytes(std::string_view text) {
   const size_t unit_at = std::min(text.find_first_not_of("0123456789. "), text.size());
   std::optional<double> bytes = parse_number(text.substr(0, unit_at));

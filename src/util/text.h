@@ -19,6 +19,9 @@ std::string printable(std::string_view text);
 std::optional<double> parse_number(std::string_view text);
 std::optional<int64_t> parse_integer(std::string_view text);
 
+// The number that follows `key` at the start of a line, as in /proc/meminfo.
+std::optional<double> number_after(std::string_view lines, std::string_view key);
+
 // A size such as 512M, 1.5GiB or 2 GB. K, M, G and T, alone or with i or iB, are powers of 1024;
 // with B they are powers of 1000.
 std::optional<uint64_t> parse_bytes(std::string_view text);

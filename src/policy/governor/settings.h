@@ -1,12 +1,19 @@
 #pragma once
 
 #include <chrono>
+#include <string>
+#include <vector>
 
 #include "util/time.h"
 
 namespace cotenant {
 
 enum class TrainingPolicy { kSlo, kGpuColo, kStatic, kUncontrolled };
+
+// As the configuration spells them, in the order above.
+inline std::vector<std::string> training_policy_names() {
+  return {"slo", "gpucolo", "static", "uncontrolled"};
+}
 
 struct GovernorSettings {
   TrainingPolicy policy = TrainingPolicy::kSlo;

@@ -1,0 +1,183 @@
+#include "policy/dispatcher.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "util/error.h"
+
+namespace cotenant {
+namespace {
+
+// What overloaded models are cut back to in all, so that the others have room for their bursts.
+constexpr double kLoadUnderOverload = 0.6;
+
+// The slice's time that a model's planned rate needs, in batches as large as its SLO lets gather.
+double planned_load(const Dispatcher::Tenant& tenant) {
+  const double gathered = tenant.rate * tenant.spec->slo_ms.value_or(0) / 2000;
+  const int rows = static_cast<int>(std::clamp(gathered, 1.0, static_cast<double>(tenant.cap)));
+  return tenant.rate * to_seconds(tenant.estimator->predict(rows, 1)) / rows;
+}
+
+// Each model's fraction of the slice: its planned load, and part of what is spare, half in
+// proportion and half evenly. Where the loads do not fit, the largest are cut to one level.
+std::vector<double> shares_of(const std::vector<Dispatcher::Tenant>& tenants, int streams) {
+  std::vector<double> loads;
+  loads.reserve(tenants.size());
+  for (const auto& tenant : tenants) loads.push_back(planned_load(tenant) / streams);
+  const auto total = [&] { return std::accumulate(loads.begin(), loads.end(), 0.0); };
+  if (total() > 1) {
+    for (double level = 1; total() > kLoadUnderOverload; level *= 0.95) {
+      for (double& load : loads) load = std::min(load, level);
+    }
+  }
+  const double used = total();
+  const double even = 1.0 / static_cast<double>(loads.size());
+  for (double& load : loads) {
+    load = std::max(load + (1 - used) * (even + (used > 0 ? load / used : even)) / 2, even / 100);
+  }
+  return loads;
+}
+
+Duration slo_of(const ModelSpec& spec) { return spec.slo_ms ? from_ms(*spec.slo_ms) : kNever; }
+
+// Half the time that the tightest other model can wait. An SLO that cannot be met asks nothing.
+Duration longest_block(const std::vector<Dispatcher::Tenant>& tenants, size_t own) {
+  Duration longest = kNever;
+  for (size_t i = 0; i < tenants.size(); ++i) {
+    if (i == own || !tenants[i].spec->slo_ms) continue;
+    const Duration spare = slo_of(*tenants[i].spec) - tenants[i].estimator->predict(1, 1);
+    if (spare > Duration::zero()) longest = std::min(longest, spare / 2);
+  }
+  return longest;
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(int streams, const std::vector<Tenant>& tenants) : streams_(streams) {
+  const std::vector<double> shares = shares_of(tenants, streams);
+  for (size_t i = 0; i < tenants.size(); ++i) {
+    const Tenant& tenant = tenants[i];
+    const double share = shares[i];
+    // A burst is all that the slice could serve of this model within its SLO.
+    const double burst_ms =
+        tenant.spec->slo_ms.value_or(0) + to_ms(tenant.estimator->predict(tenant.cap, 1));
+    accounts_.push_back({.model = tenant.model,
+                         .lane = Lane(*tenant.spec, tenant.cap, *tenant.estimator),
+                         .slo = slo_of(*tenant.spec),
+                         .burst = from_ms(burst_ms / share),
+                         .share = share * streams,
+                         .longest_block = longest_block(tenants, i)});
+  }
+}
+
+void Dispatcher::add(int lane, const Request& request) {
+  accounts_[lane].lane.add(request);
+  ++waiting_;
+}
+
+void Dispatcher::move_all_to(std::vector<Request>& out) {
+  for (Account& account : accounts_) account.lane.move_all_to(out);
+  waiting_ = 0;
+}
+
+void Dispatcher::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
+  const size_t before = dropped.size();
+  for (Account& account : accounts_) {
+    if (!account.lane.empty()) account.lane.sweep(now, idle, dropped);
+  }
+  waiting_ -= static_cast<int>(dropped.size() - before);
+}
+
+void Dispatcher::expire(Time now, std::vector<Dropped>& dropped) {
+  if (waiting_ > 0) sweep(now, false, dropped);
+}
+
+bool Dispatcher::overdrawn(const Account& account, Time now) const {
+  return account.paid_until - now > account.burst;
+}
+
+int Dispatcher::choose(Time now) const {
+  enum Rank { kTimely, kLate, kOverdrawn, kNoSlo, kEmpty };
+  const auto order = [&](const Account& account) -> std::pair<Rank, Time> {
+    if (account.lane.empty()) return {kEmpty, kNever};
+    if (account.slo == kNever) return {kNoSlo, account.paid_until};
+    if (overdrawn(account, now)) return {kOverdrawn, account.paid_until - account.burst};
+    const Time deadline = account.lane.urgent_deadline();
+    return deadline == kNever ? std::pair(kLate, account.paid_until) : std::pair(kTimely, deadline);
+  };
+  return static_cast<int>(std::ranges::min_element(accounts_, {}, order) - accounts_.begin());
+}
+
+Time Dispatcher::end_limit(const Account& chosen, Time now) const {
+  // Work within the plan runs at the plan's batch sizes, which allow for the neighbours.
+  const bool planned = !overdrawn(chosen, now) && chosen.lane.urgent_deadline() != kNever;
+  return planned ? kNever : now + chosen.longest_block;
+}
+
+// Time that nobody else wanted is not held against a model: once the least indebted of those that
+// wait is far behind, all debts shrink alike.
+void Dispatcher::forgive_common_debt(const Account& chosen, Time now) {
+  const Duration excess = chosen.paid_until - now - 2 * chosen.burst;
+  if (excess <= Duration::zero()) return;
+  for (Account& account : accounts_) {
+    const Time floor = now + 2 * account.burst;
+    if (account.paid_until > floor)
+      account.paid_until = std::max(floor, account.paid_until - excess);
+  }
+}
+
+bool Dispatcher::take(Time now, Batch& batch, std::vector<Dropped>& dropped) {
+  if (waiting_ == 0 || static_cast<int>(running_.size()) == streams_) return false;
+  sweep(now, waiting_ == 1 && running_.empty(), dropped);
+  if (waiting_ == 0) return false;
+
+  const int lane = accounts_.size() == 1 ? 0 : choose(now);
+  Account& account = accounts_[lane];
+  forgive_common_debt(account, now);
+  account.lane.take(now, end_limit(account, now), batch);
+  batch.model = account.model;
+  waiting_ -= static_cast<int>(batch.requests.size());
+  account.paid_until =
+      std::max(account.paid_until, now) + scaled(batch.expected, 1 / account.share);
+  const Time deadline = std::ranges::min(batch.requests, {}, &Request::deadline).deadline;
+  running_.push_back(
+      {batch.requests.front().id, lane, batch.expected, now + batch.expected, deadline});
+  return true;
+}
+
+void Dispatcher::finish(const Batch& batch, Time now) {
+  const auto running = std::ranges::find(running_, batch.requests.front().id, &Running::first_id);
+  check(running != running_.end(), "a batch that finishes was running");
+  Account& account = accounts_[running->lane];
+  account.paid_until += scaled(now - running->expected_end, 1 / account.share);
+  running_.erase(running);
+}
+
+Time Dispatcher::finish_estimate(int lane, const Request& request, Time now) const {
+  Duration ahead{0};
+  for (const Running& running : running_)
+    ahead += std::max(running.expected_end - now, Duration(0));
+  for (const Account& account : accounts_) {
+    if (!account.lane.empty()) ahead += account.lane.backlog();
+  }
+  return now + ahead / streams_ + accounts_[lane].lane.predict(request.rows, request.size);
+}
+
+Time Dispatcher::last_safe_moment() const {
+  Time deadline = kNever;
+  Duration work{0};
+  for (const Running& running : running_) {
+    if (running.deadline == kNever) return Time::min() / 2;
+    deadline = std::min(deadline, running.deadline);
+    work += running.expected;
+  }
+  for (const Account& account : accounts_) {
+    if (account.lane.empty()) continue;
+    if (account.slo == kNever || account.lane.has_late()) return Time::min() / 2;
+    deadline = std::min(deadline, account.lane.urgent_deadline());
+    work += account.lane.backlog();
+  }
+  return deadline - work;
+}
+
+}  // namespace cotenant

@@ -1,0 +1,131 @@
+#include "policy/governor/governor.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "policy/governor/gpucolo.h"
+#include "policy/governor/slo.h"
+
+namespace cotenant {
+namespace {
+
+struct ReasonText {
+  std::string_view name;
+  std::string_view phrase;
+};
+
+constexpr std::array<ReasonText, kReasonCount> kReasons = {{
+    {"no_jobs", "there are no jobs"},
+    {"inference_idle", "inference is idle"},
+    {"within_allowance", "inference has time to spare"},
+    {"allowance_spent", "inference is running"},
+    {"deadline_at_risk", "a deadline is at risk"},
+    {"overloaded", "inference is overloaded, and misses even with jobs paused"},
+    {"forced_turn", "a short turn after a long pause"},
+    {"profiling", "a model is being profiled"},
+    {"iteration", "running between sleeps"},
+    {"sleep_after_iteration", "sleeping to hold the set point"},
+    {"fixed_share", "a fixed share"},
+    {"uncontrolled", "no control"},
+}};
+
+// The baselines: a share that never changes, and no sleep.
+class Fixed : public Control {
+ public:
+  Fixed(int share, Reason reason) : decision_{.share = share, .reason = reason} {}
+  Decision decide(Time /*now*/) override { return decision_; }
+
+ private:
+  Decision decision_;
+};
+
+std::unique_ptr<Control> make_control(const GovernorSettings& settings, int units, Time now) {
+  switch (settings.policy) {
+    case TrainingPolicy::kSlo:
+      return std::make_unique<SloControl>(settings, units, now);
+    case TrainingPolicy::kGpuColo:
+      return std::make_unique<GpuColoControl>(settings, units, now);
+    case TrainingPolicy::kStatic:
+      return std::make_unique<Fixed>(share_in_units(settings.share, units), Reason::kFixedShare);
+    case TrainingPolicy::kUncontrolled:
+      break;
+  }
+  return std::make_unique<Fixed>(units, Reason::kUncontrolled);
+}
+
+}  // namespace
+
+std::string_view name_of(Reason reason) { return kReasons[static_cast<int>(reason)].name; }
+std::string_view describe(Reason reason) { return kReasons[static_cast<int>(reason)].phrase; }
+
+int share_in_units(double fraction, int units) {
+  const int most = fraction < 1 ? std::max(1, units - 1) : units;
+  return std::clamp(static_cast<int>(std::lround(fraction * units)), 1, most);
+}
+
+Governor::Governor(const GovernorSettings& settings, int units, Time now)
+    : settings_(settings),
+      units_(units),
+      control_(make_control(settings, units, now)),
+      decision_{.share = units},
+      decided_at_(now),
+      last_turn_(now) {}
+
+void Governor::set_job_count(int count, Time now) {
+  if (count == job_count_) return;
+  if (job_count_ == 0) last_turn_ = now;
+  job_count_ = count;
+  control_->on_new_jobs(now);
+}
+
+bool Governor::reaches(int first_unit, int units) const {
+  return !settings_.share_is_placed || first_unit + units > units_ - decision_.share;
+}
+
+Duration Governor::time_awake(Time now) const {
+  const bool awake = decision_.reason != Reason::kNoJobs && !decision_.paused;
+  return awake_ + (awake ? now - decided_at_ : Duration::zero());
+}
+
+Duration Governor::time_asleep(Time now) const {
+  return asleep_ + (decision_.paused ? now - decided_at_ : Duration::zero());
+}
+
+// Running time is added up, since gaps too short to do anything in are no turn.
+void Governor::grant_turn_if_starved(Decision& next, Time now) {
+  if (awake_ - awake_at_last_turn_ >= settings_.forced_turn) {
+    last_turn_ = now;
+    awake_at_last_turn_ = awake_;
+  }
+  if (!next.paused) return;
+  const Time due = last_turn_ + settings_.max_pause;
+  if (now < due) {
+    next.wake = std::min(next.wake, due);
+    return;
+  }
+  next.paused = false;
+  next.reason = Reason::kForcedTurn;
+  next.wake = now + settings_.forced_turn - (awake_ - awake_at_last_turn_);
+}
+
+const Decision& Governor::decide(Time now) {
+  if (!has_jobs() && decision_.reason == Reason::kNoJobs) return decision_;
+  awake_ = time_awake(now);
+  asleep_ = time_asleep(now);
+  decided_at_ = now;
+
+  Decision next{.share = decision_.share};
+  if (has_jobs()) {
+    next = control_->decide(now);
+    if (profiling_) {
+      next.paused = true;
+      next.reason = Reason::kProfiling;
+    }
+    grant_turn_if_starved(next, now);
+  }
+  if (next.reason != decision_.reason) ++decisions_[static_cast<int>(next.reason)];
+  if (next.share != decision_.share && decision_.reason != Reason::kNoJobs) ++share_changes_;
+  return decision_ = next;
+}
+
+}  // namespace cotenant

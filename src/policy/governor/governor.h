@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include "policy/governor/control.h"
+#include "policy/governor/settings.h"
+
+namespace cotenant {
+
+// The units that a fraction of a device comes to. Jobs and inference each keep one if they can.
+int share_in_units(double fraction, int units);
+
+// Decides whether one device's jobs run, and on how many units. The chosen policy does the
+// steering. What holds under every policy is here: jobs get a turn in every `max_pause`, they sleep
+// while the device is being profiled, and every decision is counted.
+class Governor {
+ public:
+  Governor(const GovernorSettings& settings, int units, Time now);
+
+  // These come from the scheduler. See Control.
+  void on_layout(const DeviceView& view, Time now) { control_->on_layout(view, now); }
+  void on_slice(int slice, bool busy, Time safe_until, Time now) {
+    control_->on_slice(slice, busy, safe_until, now);
+  }
+  void on_batch(const BatchReport& batch, Time now) { control_->on_batch(batch, now); }
+  void on_outcome(const Request& request, Time answered, Time now) {
+    control_->on_outcome(request, answered, now);
+  }
+
+  // These come from the driver.
+  void set_job_count(int count, Time now);
+  void on_job_usage(double units, Time now) { control_->on_job_usage(units, now); }
+  void hold_for_profiling(bool held) { profiling_ = held; }
+
+  const Decision& decide(Time now);
+
+  const Decision& decision() const { return decision_; }
+  bool has_jobs() const { return job_count_ > 0; }
+  ControlState state(Time now) const { return control_->state(now); }
+
+  // Whether the jobs' share touches these units.
+  bool reaches(int first_unit, int units) const;
+
+  // Totals since the start, over the time that there were jobs.
+  Duration time_awake(Time now) const;
+  Duration time_asleep(Time now) const;
+  uint64_t decisions(Reason reason) const { return decisions_[static_cast<int>(reason)]; }
+  uint64_t share_changes() const { return share_changes_; }
+
+ private:
+  void grant_turn_if_starved(Decision& next, Time now);
+
+  GovernorSettings settings_;
+  int units_;
+  std::unique_ptr<Control> control_;
+  int job_count_ = 0;
+  bool profiling_ = false;
+
+  Decision decision_;
+  Time decided_at_;
+  Duration awake_{0};
+  Duration asleep_{0};
+  Time last_turn_;  // When jobs last completed `forced_turn` of running time.
+  Duration awake_at_last_turn_{0};
+  std::array<uint64_t, kReasonCount> decisions_{};
+  uint64_t share_changes_ = 0;
+};
+
+}  // namespace cotenant

@@ -1,0 +1,192 @@
+#include "policy/lane.h"
+
+#include <algorithm>
+
+namespace cotenant {
+namespace {
+
+// A smaller batch is as good as a full one if it does this much of its work a second.
+constexpr double kEfficientEnough = 0.9;
+
+// A rejected request teaches the estimator nothing, so a pessimistic estimate would stand for
+// ever. An idle slice therefore tries one such request at most this often.
+constexpr Duration kTrialInterval = std::chrono::seconds(1);
+
+}  // namespace
+
+Lane::Lane(const ModelSpec& spec, int cap, const Estimator& estimator)
+    : cap_(cap), late_policy_(spec.late), max_wait_(spec.max_wait), estimator_(&estimator) {}
+
+void Lane::add(const Request& request) {
+  auto line = std::ranges::find_if(lines_, [&](const Line& candidate) {
+    return candidate.shape == request.shape || waiting_ == 0;
+  });
+  if (line == lines_.end()) line = lines_.emplace(lines_.end());
+  line->shape = request.shape;
+  line->size = request.size;
+  line->rows += request.rows;
+  ++waiting_;
+
+  std::deque<Request>& queue = line->timely;
+  if (queue.empty() || queue.back().deadline <= request.deadline) {
+    queue.push_back(request);
+  } else {
+    queue.insert(std::ranges::upper_bound(queue, request.deadline, {}, &Request::deadline),
+                 request);
+  }
+}
+
+void Lane::move_all_to(std::vector<Request>& out) {
+  for (Line& line : lines_) {
+    while (!line.late.empty()) out.push_back(pop(line, line.late));
+    while (!line.timely.empty()) out.push_back(pop(line, line.timely));
+  }
+  prune();
+}
+
+Request Lane::pop(Line& line, std::deque<Request>& queue) {
+  const Request request = queue.front();
+  queue.pop_front();
+  line.rows -= request.rows;
+  --waiting_;
+  if (&queue == &line.late) --late_;
+  return request;
+}
+
+void Lane::give_up(Line& line) {
+  line.late.push_back(line.timely.front());
+  line.timely.pop_front();
+  ++late_;
+}
+
+// One line always stays, so that the usual case of one shape allocates nothing.
+void Lane::prune() {
+  for (size_t i = lines_.size(); i-- > 0 && lines_.size() > 1;) {
+    if (!lines_[i].timely.empty() || !lines_[i].late.empty()) continue;
+    std::swap(lines_[i], lines_.back());
+    lines_.pop_back();
+  }
+}
+
+void Lane::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
+  for (Line& line : lines_) {
+    while (!line.timely.empty() &&
+           now + predict(line.timely.front().rows, line.size) > line.timely.front().deadline) {
+      give_up(line);
+    }
+    for (std::deque<Request>* queue : {&line.late, &line.timely}) {
+      while (!queue->empty() && now - queue->front().arrived >= max_wait_) {
+        dropped.push_back({pop(line, *queue), Dropped::Cause::kExpired});
+      }
+    }
+    while (late_policy_ == Late::kReject && !line.late.empty()) {
+      if (idle && waiting_ == 1 && now >= next_trial_ && now < line.late.front().deadline) {
+        next_trial_ = now + kTrialInterval;
+        break;
+      }
+      dropped.push_back({pop(line, line.late), Dropped::Cause::kLate});
+    }
+  }
+  prune();
+}
+
+Time Lane::urgent_deadline() const {
+  Time earliest = kNever;
+  for (const Line& line : lines_) {
+    if (!line.timely.empty()) earliest = std::min(earliest, line.timely.front().deadline);
+  }
+  return earliest;
+}
+
+Duration Lane::backlog() const {
+  Duration total{0};
+  for (const Line& line : lines_) {
+    if (line.rows >= cap_) total += line.rows / cap_ * predict(cap_, line.size);
+    if (line.rows % cap_ != 0) total += predict(line.rows % cap_, line.size);
+  }
+  return total;
+}
+
+// The line with the most urgent request, or else with the one that has waited longest.
+Lane::Line& Lane::next_line() {
+  return *std::ranges::min_element(lines_, {}, [](const Line& line) {
+    if (!line.timely.empty()) {
+      return std::pair(line.timely.front().deadline, line.timely.front().arrived);
+    }
+    return std::pair(Time::max(), line.late.empty() ? Time::max() : line.late.front().arrived);
+  });
+}
+
+// The rows of the largest batch that starts at timely[first] and ends by `end_by`.
+int Lane::rows_that_fit(const Line& line, size_t first, Time now, Time end_by,
+                        size_t* count) const {
+  int rows = 0;
+  int best_rows = 0;
+  *count = 0;
+  for (size_t i = first; i < line.timely.size(); ++i) {
+    rows += line.timely[i].rows;
+    if (i > first && rows > cap_) break;
+    // Measured curves have dips, so a larger batch may fit where a smaller one did not.
+    if (i == first || now + predict(rows, line.size) <= end_by) {
+      best_rows = rows;
+      *count = i - first + 1;
+    }
+  }
+  return best_rows;
+}
+
+// A backlog's first requests may leave time only for a small batch. Where small batches are
+// inefficient, serving them makes the next ones as late, and throughput collapses. This returns how
+// many to give up so that a full batch can run.
+size_t Lane::hopeless_heads(const Line& line, Time now, Time end_by) const {
+  const auto& queue = line.timely;
+  size_t small_count = 0;
+  size_t count = 0;
+  const int small = rows_that_fit(line, 0, now, std::min(end_by, queue[0].deadline), &small_count);
+  if (small_count == queue.size()) return 0;
+  const int full = rows_that_fit(line, 0, now, end_by, &count);
+  const Duration small_time = predict(small, line.size);
+  const Duration full_time = predict(full, line.size);
+  if (small * to_ms(full_time) >= kEfficientEnough * full * to_ms(small_time)) return 0;
+
+  const int next = rows_that_fit(line, small_count, now, kNever, &count);
+  if (now + small_time + predict(next, line.size) <= queue[small_count].deadline) return 0;
+
+  for (size_t first = 1; first < queue.size(); ++first) {
+    const int rows = rows_that_fit(line, first, now, end_by, &count);
+    if (now + predict(rows, line.size) <= queue[first].deadline) {
+      return count > small_count ? first : 0;
+    }
+  }
+  return 0;
+}
+
+void Lane::take(Time now, Time end_by, Batch& batch) {
+  Line& line = next_line();
+  batch.requests.clear();
+  batch.rows = 0;
+  const auto take_from = [&](std::deque<Request>& queue) {
+    batch.requests.push_back(pop(line, queue));
+    batch.rows += batch.requests.back().rows;
+  };
+
+  if (!line.timely.empty()) {
+    for (size_t heads = hopeless_heads(line, now, end_by); heads > 0; --heads) give_up(line);
+    end_by = std::min(end_by, line.timely.front().deadline);
+    size_t count = 0;
+    rows_that_fit(line, 0, now, end_by, &count);
+    while (count-- > 0) take_from(line.timely);
+  }
+  if (batch.requests.empty()) take_from(line.late);
+  // Late requests ride along where that delays nobody who can still make it.
+  while (late_policy_ == Late::kServe && line.timely.empty() && !line.late.empty()) {
+    const int rows = batch.rows + line.late.front().rows;
+    if (rows > cap_ || now + predict(rows, line.size) > end_by) break;
+    take_from(line.late);
+  }
+  batch.started = now;
+  batch.expected = predict(batch.rows, line.size);
+  prune();
+}
+
+}  // namespace cotenant

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "policy/estimator.h"
+#include "policy/request.h"
+#include "policy/workload.h"
+
+namespace cotenant {
+
+// One model's waiting requests on one slice, and the choice of which of them form its next batch.
+// Requests queue by shape and deadline. Those that can no longer make it go behind those that can.
+class Lane {
+ public:
+  Lane(const ModelSpec& spec, int cap, const Estimator& estimator);
+
+  bool empty() const { return waiting_ == 0; }
+  void add(const Request& request);
+  void move_all_to(std::vector<Request>& out);
+
+  // Sets aside the requests that would be late even if they started now, and drops those that have
+  // waited too long or that `late: reject` refuses. `idle` says that the slice has nothing to do.
+  void sweep(Time now, bool idle, std::vector<Dropped>& dropped);
+
+  // The earliest deadline that can still be met, or kNever.
+  Time urgent_deadline() const;
+  bool has_late() const { return late_ > 0; }
+
+  // How long all that waits would take to run.
+  Duration backlog() const;
+  Duration predict(int rows, double size) const { return estimator_->predict(rows, size); }
+
+  // Takes the next batch, of at least one request. It grows only while it would end by `end_by`.
+  void take(Time now, Time end_by, Batch& batch);
+
+ private:
+  // The requests of one shape.
+  struct Line {
+    uint64_t shape = 0;
+    double size = 1;
+    std::deque<Request> timely;
+    std::deque<Request> late;
+    int rows = 0;
+  };
+
+  Line& next_line();
+  int rows_that_fit(const Line& line, size_t first, Time now, Time end_by, size_t* count) const;
+  size_t hopeless_heads(const Line& line, Time now, Time end_by) const;
+  void give_up(Line& line);
+  Request pop(Line& line, std::deque<Request>& queue);
+  void prune();
+
+  int cap_;
+  Late late_policy_;
+  Duration max_wait_;
+  const Estimator* estimator_;
+  std::vector<Line> lines_;
+  int waiting_ = 0;
+  int late_ = 0;
+  Time next_trial_{0};
+};
+
+}  // namespace cotenant
