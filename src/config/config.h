@@ -26,7 +26,9 @@ struct ModelConfig {
   Origin origin;
   ModelSpec spec;  // `arrivals` is left empty: whoever needs the trace reads its file.
   std::filesystem::path path;
+  Origin path_origin;
   std::filesystem::path sample_inputs;
+  Origin samples_origin;
   std::filesystem::path arrivals;
 };
 
@@ -78,6 +80,7 @@ struct Config {
   std::filesystem::path file;
   std::vector<DeviceConfig> devices;  // Empty means this machine's.
   std::filesystem::path profiles;
+  Origin profiles_origin;
   std::filesystem::path pairs;  // Models measured side by side, for interference.
   std::vector<ModelConfig> models;
   std::vector<PipelineConfig> pipelines;

@@ -1,0 +1,1 @@
+cotenant_library(device PUBLIC cotenant::config)
