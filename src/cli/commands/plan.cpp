@@ -1,0 +1,186 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "cli/command.h"
+#include "config/plan_json.h"
+#include "planning/checked/checked_plan.h"
+#include "planning/input.h"
+#include "planning/picture.h"
+#include "util/log.h"
+#include "util/text.h"
+
+namespace cotenant::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+void print(const Json& json) {
+  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+// The models and pipelines.
+std::vector<ModelSpec*> specs_of(PlanInput& input) {
+  std::vector<ModelSpec*> specs;
+  specs.reserve(input.models.size() + input.pipelines.size());
+  for (ModelSpec& model : input.models) specs.push_back(&model);
+  for (PipelineSpec& pipeline : input.pipelines) specs.push_back(&pipeline.whole);
+  return specs;
+}
+
+// An SLO in milliseconds, or as a multiple of the configured one.
+struct SweptSlo {
+  explicit SweptSlo(const std::string& word) {
+    const std::string lower = lowercase(trim(word));
+    relative = lower.ends_with('x');
+    const size_t unit = relative ? 1 : lower.ends_with("ms") ? 2 : 0;
+    value = parse_number(trim(lower.substr(0, lower.size() - unit))).value_or(0);
+    if (value < 1e-3 || value > 1e9) {
+      throw InputError(
+          "--sweep-slo: '{}' is neither milliseconds, as in 50, nor a factor, as in 2x", word);
+    }
+  }
+
+  double value;
+  bool relative;
+};
+
+class PlanCommand : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.add("CONFIG", config_, "The configuration, with profiles and rates").required();
+    arguments.add("--policy", policy_, "How to plan; by default the configuration's, or best")
+        .one_of(planning_policies());
+    arguments
+        .add("--sweep-slo", sweep_,
+             "Show the devices that each of these SLOs needs: milliseconds (50,100) or factors on "
+             "the configured ones (0.5x,2x)")
+        .comma_separated()
+        .shown_as("SLO,...");
+    arguments.add("--model", swept_model_, "Sweep only this model's or pipeline's SLO")
+        .shown_as("NAME");
+    arguments.flag("--json", json_, "Print JSON, which `planning.plan` can name");
+    arguments.footer("Exits with 3 if no plan meets the SLOs.");
+  }
+
+  int run() override {
+    if (swept_model_ && sweep_.empty()) throw InputError("--model needs --sweep-slo");
+    const std::vector<SweptSlo> slos(sweep_.begin(), sweep_.end());
+    PlanInput input = read_plan_input(read_config(config_));
+    if (policy_) input.policy = *policy_;
+    for (const ModelSpec* spec : specs_of(input)) {
+      if (spec->slo_ms && spec->rate == 0 && spec->arrivals.empty()) {
+        log::warn("'{}' has no rate, so it is planned as idle", spec->name);
+      }
+    }
+    return slos.empty() ? plan(input) : sweep(input, slos);
+  }
+
+ private:
+  int plan(const PlanInput& input) const {
+    const PlanResult result = plan_and_report(input);
+    if (!result.plan) {
+      if (json_) print(obstacles_json(input, result.obstacles));
+      return kNoPlan;
+    }
+    const Plan& plan = *result.plan;
+    const std::vector<ModelForecast> models = forecast(input, plan);
+    const int bound = device_lower_bound(input);
+    if (json_) {
+      Json json = plan_to_json(plan);
+      json["policy"] = input.policy;
+      json["lower_bound"] = bound;
+      for (const ModelForecast& model : models) {
+        json["forecast"][model.name] = {{"tail_ms", model.tail_ms},
+                                        {"attainment", model.attainment},
+                                        {"headroom", model.headroom - 1}};
+      }
+      print(json);
+    } else {
+      fmt::print("{}\n{}\n", draw_plan(input.devices, plan), forecast_table(models));
+      fmt::print("Tail latency and on time are simulated; headroom in rate is estimated.\n");
+      fmt::print("Devices: {} of {}, by `{}`. No plan holds every SLO on fewer than {}.\n",
+                 plan.devices.size(), device_count(input.devices), input.policy, bound);
+    }
+    for (const ModelForecast& model : models) {
+      if (input.policy != "best" && model.slo_ms && 100 * model.attainment < model.percentile) {
+        log::warn("`{}` does not size for bursts: '{}' is on time for {:.1f}% in simulation",
+                  input.policy, model.name, 100 * model.attainment);
+      }
+    }
+    return kSuccess;
+  }
+
+  static Json obstacles_json(const PlanInput& input, const std::vector<Obstacle>& obstacles) {
+    Json json = {{"version", 1}, {"policy", input.policy}, {"obstacles", Json::array()}};
+    for (const Obstacle& obstacle : obstacles) {
+      json["obstacles"].push_back({{"model", obstacle.model},
+                                   {"message", obstacle.message},
+                                   {"slo_ms", or_null(obstacle.slo_ms)},
+                                   {"rate_factor", or_null(obstacle.rate_factor)},
+                                   {"devices", or_null(obstacle.devices)}});
+    }
+    return json;
+  }
+
+  PlanInput with_slo(PlanInput input, const SweptSlo& slo) const {
+    std::vector<std::string> names;
+    bool changed = false;
+    for (ModelSpec* spec : specs_of(input)) {
+      names.push_back(spec->name);
+      if (swept_model_ && spec->name != *swept_model_) continue;
+      if (!spec->slo_ms && (slo.relative || !swept_model_)) continue;
+      spec->slo_ms = slo.relative ? *spec->slo_ms * slo.value : slo.value;
+      changed = true;
+    }
+    if (swept_model_ && std::ranges::count(names, *swept_model_) == 0) {
+      throw InputError("--model: there is no '{}'{}", *swept_model_,
+                       suggestion(*swept_model_, names));
+    }
+    if (!changed) throw InputError("--sweep-slo: there is no slo_ms in {} to change", config_);
+    return input;
+  }
+
+  int sweep(const PlanInput& input, const std::vector<SweptSlo>& slos) const {
+    Json json = {{"version", 1}, {"policy", input.policy}, {"sweep", Json::array()}};
+    std::vector<std::vector<std::string>> rows = {{"SLO", "devices", "lower bound", ""}};
+    const int available = device_count(input.devices);
+    for (const SweptSlo& slo : slos) {
+      const PlanInput changed = with_slo(input, slo);
+      const std::optional<int> needed = devices_needed(changed, checked_options());
+      const auto bound = needed ? std::optional(device_lower_bound(changed)) : std::nullopt;
+      json["sweep"].push_back({{slo.relative ? "slo_factor" : "slo_ms", slo.value},
+                               {"devices", or_null(needed)},
+                               {"lower_bound", or_null(bound)}});
+      const std::string note = !needed ? "no plan"
+                               : *needed > available
+                                   ? fmt::format("more than the {} listed", available)
+                                   : "";
+      rows.push_back({fmt::format("{:g}{}", slo.value, slo.relative ? "x" : " ms"),
+                      needed ? fmt::to_string(*needed) : "-", bound ? fmt::to_string(*bound) : "-",
+                      note});
+    }
+    if (json_) {
+      print(json);
+    } else {
+      fmt::print("{}", format_table(rows));
+    }
+    return kSuccess;
+  }
+
+  std::string config_;
+  std::optional<std::string> policy_;
+  std::vector<std::string> sweep_;
+  std::optional<std::string> swept_model_;
+  bool json_ = false;
+};
+
+const Registration kRegistration("plan", "Find the fewest devices that hold every SLO",
+                                 std::make_unique<PlanCommand>());
+
+}  // namespace
+}  // namespace cotenant::cli

@@ -1,0 +1,1 @@
+cotenant_library(planning PUBLIC cotenant::config cotenant::planner PRIVATE cotenant::device)

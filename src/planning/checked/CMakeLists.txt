@@ -1,0 +1,1 @@
+cotenant_library(checked_planning PUBLIC cotenant::planner)

@@ -1,0 +1,1 @@
+cotenant_library(planner PUBLIC cotenant::policy cotenant::interference)

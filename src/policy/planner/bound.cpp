@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <cmath>
+
+#include "policy/planner/demand.h"
+#include "policy/planner/forecast.h"
+#include "policy/planner/room.h"
+
+// Give each request of each model any price. No device can serve more worth in time than its best
+// layout does, with each slice saturated by its most valuable model at its best batch within the
+// SLO. So the worth of the requests that must be on time, over that, is a lower bound on devices,
+// whatever the prices. The search for good prices can make it tighter, but never wrong.
+namespace cotenant {
+namespace {
+
+using planner::Demand;
+
+constexpr int kPriceSteps = 400;
+
+// By units and then by demand, in requests a second.
+using Capacities = std::map<int, std::vector<double>>;
+
+double best_throughput(const Curve& curve, const Demand& demand, double memory_mib) {
+  const int last = std::min(curve.max_batch(), demand.max_batch > 0 ? demand.max_batch : 1 << 16);
+  double best = 0;
+  for (int batch = 1; batch <= last; ++batch) {
+    const double latency = curve.latency_ms(batch);
+    if (demand.has_slo && latency > demand.slo_ms) continue;
+    if (curve.memory_mib(batch).value_or(0) > memory_mib) continue;
+    best = std::max(best, 1000 * batch / latency);
+  }
+  return best;
+}
+
+Capacities capacities_of(const PlanInput& input, const DeviceSpec& device,
+                         const std::vector<Demand>& demands) {
+  const planner::Room room(device);
+  Capacities capacities;
+  for (size_t d = 0; d < demands.size(); ++d) {
+    for (const auto& [size, curve] : input.profiles.curves(demands[d].profile, device.name)) {
+      if (!room.fits(size.units)) continue;
+      double& best = capacities.try_emplace(size.units, demands.size()).first->second[d];
+      best = std::max(best, size.streams * best_throughput(curve, demands[d],
+                                                           room.slice_memory_mib(size.units)));
+    }
+  }
+  return capacities;
+}
+
+// The most valuable use of a device: its worth, and the rate that it serves of each demand.
+std::pair<double, std::vector<double>> best_use(const DeviceSpec& device,
+                                                const Capacities& capacities,
+                                                const std::vector<double>& prices) {
+  planner::LayoutValues::Worth worth;
+  std::vector<size_t> chosen;
+  for (const auto& [units, rates] : capacities) {
+    size_t best = 0;
+    for (size_t d = 1; d < rates.size(); ++d) {
+      if (rates[d] * prices[d] > rates[best] * prices[best]) best = d;
+    }
+    worth.emplace_back(units, rates[best] * prices[best]);
+    chosen.push_back(best);
+  }
+  const planner::Room room(device);
+  planner::LayoutValues layouts(room, worth);
+  const std::vector<int> counts = layouts.counts(room);
+  std::vector<double> served(prices.size());
+  for (size_t i = 0; i < worth.size(); ++i) {
+    served[chosen[i]] += counts[i] * capacities.at(worth[i].first)[chosen[i]];
+  }
+  return {layouts.of(room), served};
+}
+
+// The devices that it takes to reach `needed`, the most valuable first. Past those that exist, it
+// adds more of the most valuable.
+double devices_for(double needed, std::vector<std::pair<double, int>> worth_and_count) {
+  std::ranges::sort(worth_and_count, std::greater());
+  double devices = 0;
+  for (const auto& [worth, count] : worth_and_count) {
+    if (worth * count >= needed) return devices + needed / worth;
+    devices += count;
+    needed -= worth * count;
+  }
+  return devices + needed / worth_and_count.front().first;
+}
+
+double compute_bound(const PlanInput& input, const std::vector<Demand>& demands) {
+  std::vector<Capacities> capacities;
+  std::vector<double> prices(demands.size());
+  std::vector<double> on_time(demands.size());
+  for (const DeviceSpec& device : input.devices) {
+    for (const auto& [units, rates] :
+         capacities.emplace_back(capacities_of(input, device, demands))) {
+      for (size_t d = 0; d < demands.size(); ++d) {
+        if (rates[d] == 0) continue;
+        const double price = units / (rates[d] * device.units);
+        prices[d] = prices[d] == 0 ? price : std::min(prices[d], price);
+        // Were a stage never late, another could have all of the pipeline's allowance.
+        const auto stages = std::ranges::count(demands, demands[d].owner, &Demand::owner);
+        on_time[d] = demands[d].stated_rate * (1 - demands[d].miss * static_cast<double>(stages));
+      }
+    }
+  }
+  double bound = 0;
+  const int steps = kPriceSteps + 10 * static_cast<int>(demands.size());
+  for (int step = 0; step < steps; ++step) {
+    double needed = 0;
+    for (size_t d = 0; d < demands.size(); ++d) needed += prices[d] * on_time[d];
+    if (needed <= 0) return 0;
+    std::vector<std::pair<double, int>> worth_and_count;
+    std::pair<double, std::vector<double>> best;
+    for (size_t spec = 0; spec < input.devices.size(); ++spec) {
+      auto use = best_use(input.devices[spec], capacities[spec], prices);
+      worth_and_count.emplace_back(use.first, input.devices[spec].count);
+      if (use.first > best.first) best = std::move(use);
+    }
+    bound = std::max(bound, devices_for(needed, worth_and_count));
+
+    // What the best device serves beyond its part of the demand is priced too high.
+    const double cut = 0.1 * std::pow(0.02, static_cast<double>(step) / steps);
+    for (size_t d = 0; d < demands.size(); ++d) {
+      if (on_time[d] <= 0 || best.second[d] == 0) continue;
+      const double excess = best.second[d] / best.first * needed / on_time[d];
+      prices[d] *= 1 - cut * std::min(1.0, excess / static_cast<double>(demands.size()));
+    }
+  }
+  return bound;
+}
+
+// Every model is loaded somewhere.
+double memory_bound(const PlanInput& input, const std::vector<Demand>& demands) {
+  double largest = 0;
+  for (const DeviceSpec& device : input.devices) {
+    if (!device.memory_mib) return 0;
+    largest = std::max(largest, *device.memory_mib);
+  }
+  std::map<std::string, double> least;
+  for (const Demand& demand : demands) {
+    for (const DeviceSpec& device : input.devices) {
+      for (const auto& [size, curve] : input.profiles.curves(demand.profile, device.name)) {
+        const double memory = curve.memory_mib(1).value_or(0);
+        double& known = least.try_emplace(demand.profile, memory).first->second;
+        known = std::min(known, memory);
+      }
+    }
+  }
+  double total = 0;
+  for (const auto& [profile, memory] : least) total += memory;
+  return total / largest;
+}
+
+}  // namespace
+
+int device_lower_bound(const PlanInput& input) {
+  const std::vector<Demand> demands = planner::stated_demands(input, {});
+  if (demands.empty()) return 0;
+  if (input.devices.empty()) return 1;
+  const double bound = std::max(compute_bound(input, demands), memory_bound(input, demands));
+  return static_cast<int>(std::clamp(std::ceil(bound - 1e-9), 1.0, 1e9));
+}
+
+}  // namespace cotenant

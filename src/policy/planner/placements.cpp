@@ -1,0 +1,93 @@
+#include "policy/planner/placements.h"
+
+#include <algorithm>
+#include <set>
+
+#include "util/error.h"
+
+namespace cotenant::planner {
+
+std::vector<Demand> demands_in(const PlanInput& input, const Plan& plan) {
+  std::set<std::string> placed;
+  for_each_placement(plan, [&](const Placement& placement) { placed.insert(placement.model); });
+  std::vector<Demand> demands = demands_of(input, plan.budgets);
+  std::erase_if(demands,
+                [&](const Demand& d) { return d.only_a_stage && !placed.contains(d.name); });
+  return demands;
+}
+
+bool knows_all(const std::vector<Demand>& demands, const Plan& plan) {
+  bool known = true;
+  for_each_placement(plan, [&](const Placement& placement) {
+    known = known && std::ranges::count(demands, placement.model, &Demand::name) > 0;
+  });
+  return known;
+}
+
+int index_of(const std::vector<Demand>& demands, const std::string& name) {
+  const auto found = std::ranges::find(demands, name, &Demand::name);
+  check(found != demands.end(), "a plan names only models that exist");
+  return static_cast<int>(found - demands.begin());
+}
+
+const Curve* curve_in(const PlanInput& input, const std::vector<Demand>& demands,
+                      const DevicePlan& device, const Slice& slice, const Placement& placement) {
+  return input.profiles.find(demands[index_of(demands, placement.model)].profile,
+                             spec_of(input.devices, device.device).name, slice.size);
+}
+
+double share_in(const Plan& plan, const Placement& placement) {
+  double total = 0;
+  int count = 0;
+  for_each_placement(plan, [&](const Placement& other) {
+    if (other.model == placement.model) total += other.rate, ++count;
+  });
+  return total > 0 ? placement.rate / total : 1.0 / count;
+}
+
+double slowdown_in(const PlanInput& input, const std::vector<Demand>& demands,
+                   const DevicePlan& device, const Slice& slice, const Placement& placement) {
+  if (device.slices.size() == 1 || input.interference.none() ||
+      !slices_interfere(spec_of(input.devices, device.device))) {
+    return 1;
+  }
+  const auto pressure = [&](const Slice& on, const Placement& of) {
+    const Curve* curve = curve_in(input, demands, device, on, of);
+    return curve ? pressure_of(*curve, std::min(of.batch, curve->max_batch()))
+                 : Pressure{.known = false};
+  };
+  std::vector<std::vector<Pressure>> neighbours;
+  for (const Slice& other : device.slices) {
+    if (&other == &slice) continue;
+    auto& pressures = neighbours.emplace_back();
+    for (const Placement& neighbour : other.models) pressures.push_back(pressure(other, neighbour));
+  }
+  return worst_slowdown(input.interference, pressure(slice, placement), neighbours);
+}
+
+PlanBuilder::PlanBuilder(const std::vector<DeviceSpec>& devices, const std::vector<Demand>& demands)
+    : demands_(demands), next_device_(devices.size()), placed_(demands.size()) {
+  for (size_t spec = 1; spec < devices.size(); ++spec) {
+    next_device_[spec] = next_device_[spec - 1] + devices[spec - 1].count;
+  }
+}
+
+void PlanBuilder::add(int demand, int batch, double rate) {
+  plan_.devices.back().slices.back().models.push_back({demands_[demand].name, batch, rate});
+  placed_[demand] += rate;
+}
+
+Plan PlanBuilder::finish() && {
+  for_each_placement(plan_, [&](Placement& placement) {
+    const int d = index_of(demands_, placement.model);
+    placement.rate = demands_[d].stated_rate * (placement.rate / placed_[d]);
+  });
+  for (DevicePlan& device : plan_.devices) {
+    std::ranges::stable_sort(device.slices, std::greater(),
+                             [](const Slice& slice) { return slice.size.units; });
+  }
+  std::ranges::sort(plan_.devices, {}, &DevicePlan::device);
+  return std::move(plan_);
+}
+
+}  // namespace cotenant::planner

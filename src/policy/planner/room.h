@@ -1,0 +1,57 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "policy/workload.h"
+
+namespace cotenant::planner {
+
+// What is left of a device as slices are cut from it. The rules of every kind of device are here.
+class Room {
+ public:
+  explicit Room(const DeviceSpec& spec);
+
+  bool fits(int units) const;
+  void take(int units);
+  void take_all() { units_ = 0; }
+
+  int units() const { return units_; }
+  bool untouched() const { return units_ == spec_->units; }
+  int slices_left() const;
+
+  // The most memory that a slice of this size can use, were it alone. Infinite where none is
+  // stated.
+  double slice_memory_mib(int units) const;
+
+ private:
+  friend class LayoutValues;
+
+  const DeviceSpec* spec_;
+  int units_;
+  int slices_;   // Stays 0 where there is no limit.
+  int eighths_;  // Of a MIG device's memory. Stays 0 on other devices.
+};
+
+// Whether the two differ in nothing but their count.
+bool alike(const DeviceSpec& a, const DeviceSpec& b);
+
+// The most that a room can be worth, given what one slice of each size is worth: a knapsack.
+class LayoutValues {
+ public:
+  using Worth = std::vector<std::pair<int, double>>;  // Units and value.
+  LayoutValues(const Room& room, Worth worth);
+
+  // Of that room or of any that is left of it.
+  double of(const Room& room);
+
+  // How many slices of each size, in the order of `worth`, reach that value.
+  std::vector<int> counts(Room room);
+
+ private:
+  Room whole_;
+  Worth worth_;
+  std::vector<double> known_;
+};
+
+}  // namespace cotenant::planner

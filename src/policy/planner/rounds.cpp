@@ -1,0 +1,147 @@
+#include "policy/planner/rounds.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "policy/planner/placements.h"
+
+namespace cotenant::planner {
+namespace {
+
+constexpr double kSlack = 1 + 1e-9;  // For rounding errors.
+
+double memory_of(const Turn& turn, int batch) { return turn.curve->memory_mib(batch).value_or(0); }
+
+}  // namespace
+
+std::vector<int> Rounds::sizes(int spec, int demand) const {
+  std::vector<int> found;
+  for (const Shape& shape : problem_.shapes) {
+    if (shape.spec == spec && shape.size.streams == 1 && !shape.alone && shape.services[demand]) {
+      found.push_back(shape.size.units);
+    }
+  }
+  return found;
+}
+
+Turn Rounds::turn(int spec, int units, int demand, double rate) const {
+  const PlanInput& input = problem_.input;
+  return {
+      demand,
+      input.profiles.find(problem_.demands[demand].profile, input.devices[spec].name, {units, 1}),
+      rate};
+}
+
+double Rounds::latency_ms(const Turn& turn, int batch) const {
+  return turn.curve->latency_ms(batch) * turn.slowdown * padding_;
+}
+
+int Rounds::largest_batch(const Turn& turn, double memory_mib) const {
+  const int most = problem_.demands[turn.index].max_batch;
+  int batch = std::min(turn.curve->max_batch(), most > 0 ? most : kLargestBatch);
+  while (batch > 0 && memory_of(turn, batch) > memory_mib) --batch;
+  return batch;
+}
+
+int Rounds::saturated_batch(const Turn& turn, double memory_mib) const {
+  int batch = largest_batch(turn, memory_mib);
+  while (batch > 0 && 2 * latency_ms(turn, batch) > problem_.demands[turn.index].slo_ms * kSlack) {
+    --batch;
+  }
+  return batch;
+}
+
+double Rounds::saturated_rate(const Turn& turn, double memory_mib) const {
+  const int batch = saturated_batch(turn, memory_mib);
+  return batch == 0 ? 0 : 1000 * batch / latency_ms(turn, batch);
+}
+
+// The time b / rate of the largest batch with L(b) + b / rate <= SLO. Where no such batch keeps up,
+// the rate is near saturation or too low to wait for even one request, and the round is as long as
+// the saturated batch or the SLO allows.
+std::optional<double> Rounds::own_round_ms(const Turn& turn, double memory_mib) const {
+  const double slo_ms = problem_.demands[turn.index].slo_ms;
+  const double gap_ms = 1000 / turn.rate;
+  for (int batch = largest_batch(turn, memory_mib); batch > 0; --batch) {
+    const double latency = latency_ms(turn, batch);
+    if (latency + batch * gap_ms <= slo_ms && latency <= batch * gap_ms) return batch * gap_ms;
+  }
+  const int saturated = saturated_batch(turn, memory_mib);
+  for (int batch = 1; batch <= saturated; ++batch) {
+    const double latency = latency_ms(turn, batch);
+    if (latency <= batch * gap_ms * kSlack) return std::min(batch * gap_ms, slo_ms - latency);
+  }
+  return std::nullopt;
+}
+
+std::optional<double> Rounds::fit(RoundSlice& slice, double memory_mib) const {
+  double round_ms = 1e300;
+  for (const Turn& turn : slice.turns) {
+    const auto own = own_round_ms(turn, memory_mib);
+    if (!own) return std::nullopt;
+    round_ms = std::min(round_ms, *own);
+  }
+  double busy_ms = 0;
+  for (Turn& turn : slice.turns) {
+    turn.batch = std::max(1, static_cast<int>(std::ceil(turn.rate * round_ms / 1000 / kSlack)));
+    const double latency = latency_ms(turn, turn.batch);
+    if (round_ms + latency > problem_.demands[turn.index].slo_ms * kSlack) return std::nullopt;
+    busy_ms += latency;
+    memory_mib -= memory_of(turn, turn.batch);
+  }
+  if (busy_ms > round_ms * kSlack * kSlack || memory_mib < 0) return std::nullopt;
+  return busy_ms / round_ms;
+}
+
+double Rounds::slowdown(const RoundDevice& device, const RoundSlice& slice,
+                        const Turn& turn) const {
+  if (!slices_interfere(problem_.input.devices[device.spec])) return 1;
+  std::vector<std::vector<Pressure>> neighbours;
+  for (const RoundSlice& other : device.slices) {
+    if (&other == &slice) continue;
+    auto& pressures = neighbours.emplace_back();
+    for (const Turn& t : other.turns) pressures.push_back(pressure_of(*t.curve, t.batch));
+  }
+  return worst_slowdown(problem_.input.interference, pressure_of(*turn.curve, turn.batch),
+                        neighbours);
+}
+
+bool Rounds::fit(RoundDevice& device) const {
+  // Batches set the interference, which sets the batches. Slowdowns only rise, so this settles.
+  for (bool changed = true; changed;) {
+    double memory_mib = problem_.input.devices[device.spec].memory_mib.value_or(1e300);
+    for (RoundSlice& slice : device.slices) {
+      if (!fit(slice, std::min(memory_mib, device.room.slice_memory_mib(slice.units))))
+        return false;
+      for (const Turn& turn : slice.turns) memory_mib -= memory_of(turn, turn.batch);
+    }
+    changed = false;
+    for (RoundSlice& slice : device.slices) {
+      for (Turn& turn : slice.turns) {
+        const double felt = slowdown(device, slice, turn);
+        if (felt > turn.slowdown * kSlack) turn.slowdown = felt, changed = true;
+      }
+    }
+  }
+  return true;
+}
+
+std::optional<RoundDevice> Rounds::open(const std::vector<RoundDevice>& used, int spec) const {
+  const DeviceSpec& device = problem_.input.devices[spec];
+  if (std::ranges::count(used, spec, &RoundDevice::spec) >= device.count) return std::nullopt;
+  return RoundDevice{spec, Room(device)};
+}
+
+Plan Rounds::plan(const std::vector<RoundDevice>& devices) const {
+  PlanBuilder builder(problem_.input.devices, problem_.demands);
+  for (const RoundDevice& device : devices) {
+    builder.add_device(device.spec);
+    for (const RoundSlice& slice : device.slices) {
+      builder.add_slice({slice.units, 1});
+      for (const Turn& turn : slice.turns) builder.add(turn.index, turn.batch, turn.rate);
+    }
+  }
+  return std::move(builder).finish();
+}
+
+}  // namespace cotenant::planner

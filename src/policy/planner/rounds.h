@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "policy/planner/policies.h"
+#include "policy/planner/room.h"
+
+// What the published policies have in common: Nexus's rule for work that runs in rounds, one batch
+// of each model in a round. It takes requests to arrive evenly spaced.
+namespace cotenant::planner {
+
+struct Turn {
+  int index = 0;  // Of the demand.
+  const Curve* curve = nullptr;
+  double rate = 0;
+  double slowdown = 1;  // Multiplies the curve's latencies.
+  int batch = 1;
+};
+
+struct RoundSlice {
+  int units = 0;
+  std::vector<Turn> turns;
+};
+
+struct RoundDevice {
+  int spec = 0;
+  Room room;
+  std::vector<RoundSlice> slices;
+};
+
+class Rounds {
+ public:
+  // `padding` multiplies every latency.
+  Rounds(const Problem& problem, double padding) : problem_(problem), padding_(padding) {}
+
+  // The sizes of one-stream slice that the demand can have on that kind of device, rising.
+  std::vector<int> sizes(int spec, int demand) const;
+  Turn turn(int spec, int units, int demand, double rate) const;
+
+  // What a slice carries with nothing else on it, at the largest batch b with 2 L(b) <= SLO.
+  double saturated_rate(const Turn& turn, double memory_mib) const;
+
+  // Sets the batches, and returns the part of a round that they fill. Nothing if the rule fails.
+  std::optional<double> fit(RoundSlice& slice, double memory_mib) const;
+
+  // The same for every slice of a device, each slowed by its neighbours, within its memory.
+  bool fit(RoundDevice& device) const;
+
+  // The slowdown that a turn suffers from the device's other slices.
+  double slowdown(const RoundDevice& device, const RoundSlice& slice, const Turn& turn) const;
+
+  // A new device of that kind, unless all are in use.
+  std::optional<RoundDevice> open(const std::vector<RoundDevice>& used, int spec) const;
+
+  Plan plan(const std::vector<RoundDevice>& devices) const;
+
+ private:
+  double latency_ms(const Turn& turn, int batch) const;
+  int largest_batch(const Turn& turn, double memory_mib) const;
+  int saturated_batch(const Turn& turn, double memory_mib) const;
+  std::optional<double> own_round_ms(const Turn& turn, double memory_mib) const;
+
+  const Problem& problem_;
+  double padding_;
+};
+
+}  // namespace cotenant::planner

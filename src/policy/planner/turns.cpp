@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <cmath>
+
+#include "policy/planner/placements.h"
+#include "policy/planner/policies.h"
+
+namespace cotenant::planner {
+namespace {
+
+// Another device is taken, if there is one, rather than load one further than this.
+constexpr double kComfortableLoad = 0.6;
+
+struct Host {
+  const Shape* shape;
+  double memory_mib;
+  double load = 0;
+  std::map<int, double> rates;  // By demand.
+};
+
+double load_of(const Service& service, const Demand& demand, double rate) {
+  const int batch =
+      service.efficient_batch(1 + demand.rate * demand.slo_ms / 4000, demand.slo_ms / 3);
+  return rate / 1000 * service.latency_ms(batch) / batch;
+}
+
+const Shape& shape_in(const Problem& problem, const DevicePlan& device, const Slice& slice) {
+  const DeviceSpec* spec = &spec_of(problem.input.devices, device.device);
+  const Shape* found = nullptr;
+  for (const Shape& shape : problem.shapes) {
+    if (&problem.input.devices[shape.spec] == spec && shape.size == slice.size &&
+        (!shape.alone || device.slices.size() == 1)) {
+      found = &shape;
+    }
+  }
+  return *found;
+}
+
+// How long one batch of a model may take: half its own SLO, and little enough of each neighbour's
+// to leave that one time to run.
+double longest_batch_ms(const Problem& problem, const Shape& shape, const Slice& slice,
+                        int demand) {
+  double limit = problem.demands[demand].slo_ms / 2;
+  for (const Placement& other : slice.models) {
+    const int d = index_of(problem.demands, other.model);
+    const Service& service = shape.services[d];
+    const double slo_ms = problem.demands[d].slo_ms;
+    if (d == demand || !service || service.latency_ms(1) > slo_ms) continue;
+    limit = std::min({limit, slo_ms / 3, slo_ms - service.latency_ms(other.batch)});
+  }
+  return limit;
+}
+
+}  // namespace
+
+void raise_caps(const Problem& problem, Plan& plan) {
+  for (DevicePlan& device : plan.devices) {
+    const auto memory_of = [&](const Slice& slice) {
+      double total = 0;
+      for (const Placement& placement : slice.models) {
+        const int d = index_of(problem.demands, placement.model);
+        const Service& service = shape_in(problem, device, slice).services[d];
+        if (service) total += service.memory_mib(placement.batch);
+      }
+      return total;
+    };
+    const auto limit = spec_of(problem.input.devices, device.device).memory_mib;
+    for (Slice& slice : device.slices) {
+      const Shape& shape = shape_in(problem, device, slice);
+      const auto fits = [&] {
+        double total = 0;
+        for (const Slice& each : device.slices) total += memory_of(each);
+        return total <= *limit && memory_of(slice) <= shape.memory_mib;
+      };
+      for (Placement& placement : slice.models) {
+        const int d = index_of(problem.demands, placement.model);
+        const Service& service = shape.services[d];
+        if (!service) continue;
+        const int least = placement.batch;
+        const double most_ms = longest_batch_ms(problem, shape, slice, d);
+        placement.batch = std::max(least, service.efficient_batch(service.max_batch(), most_ms));
+        while (limit && placement.batch > least && !fits()) {
+          placement.batch = std::max(least, placement.batch / 2);
+        }
+      }
+    }
+  }
+}
+
+std::optional<Plan> plan_turns(const Problem& problem) {
+  std::vector<Host> hosts;
+  for (int spec = 0; spec < std::ssize(problem.input.devices); ++spec) {
+    const Shape* shape = whole_device(problem.shapes, spec);
+    if (shape == nullptr) continue;
+    hosts.insert(hosts.end(), problem.input.devices[spec].count, {shape, shape->memory_mib});
+  }
+  for (int d = 0; d < std::ssize(problem.demands); ++d) {
+    const Demand& demand = problem.demands[d];
+    const auto runs = [&](const Host& host) {
+      const Service& service = host.shape->services[d];
+      return service && (host.rates.contains(d) || service.memory_mib(1) <= host.memory_mib);
+    };
+    const auto first = std::ranges::find_if(hosts, runs);
+    if (first == hosts.end()) return std::nullopt;
+    const double load = load_of(first->shape->services[d], demand, demand.rate);
+    const int parts = static_cast<int>(
+        std::clamp(std::ceil(load / kComfortableLoad), 1.0, static_cast<double>(hosts.size())));
+    for (int part = 0; part < parts; ++part) {
+      // The first device that stays comfortable, or else the one that comes out least loaded.
+      const auto after = [&](const Host& host) {
+        return host.load + load_of(host.shape->services[d], demand, demand.rate / parts);
+      };
+      Host& host = *std::ranges::min_element(hosts, {}, [&](const Host& h) {
+        return runs(h) ? std::max(kComfortableLoad, after(h)) : 1e300;
+      });
+      host.load = after(host);
+      if (!host.rates.contains(d)) host.memory_mib -= host.shape->services[d].memory_mib(1);
+      host.rates[d] += demand.rate / parts;
+    }
+  }
+  PlanBuilder builder(problem.input.devices, problem.demands);
+  for (const Host& host : hosts) {
+    if (host.rates.empty()) continue;
+    builder.add_device(host.shape->spec);
+    builder.add_slice(host.shape->size);
+    for (const auto& [d, rate] : host.rates) builder.add(d, 1, rate);
+  }
+  Plan plan = std::move(builder).finish();
+  raise_caps(problem, plan);
+  return plan;
+}
+
+}  // namespace cotenant::planner
