@@ -44,7 +44,8 @@ void GpuColoControl::on_new_jobs(Time now) {
   if (next_outer_ <= now) next_outer_ = now + settings_.outer_period;
 }
 
-void GpuColoControl::on_batch(const BatchReport& batch, Time /*now*/) {
+void GpuColoControl::on_batch(const BatchReport& batch, Time now) {
+  if (now < restarted_by_) return;
   const auto mean = means_.find(batch.model);
   if (mean == means_.end()) return;
   mean->second.total_ms += to_ms(batch.took);
@@ -85,15 +86,25 @@ void GpuColoControl::inner_step() {
   sleep_s_ = std::clamp(sleep_s_ + (1 - *latency) / slope_, 0.0, kLongestSleepS);
 }
 
-void GpuColoControl::outer_step() {
+// Whether sleep has no more to give in the direction that the error asks for.
+bool GpuColoControl::inner_is_spent(double error) const {
+  return settings_.inner_period == kNever || sleep_s_ == (error > 0 ? 0 : kLongestSleepS);
+}
+
+void GpuColoControl::outer_step(Time now) {
   if (settings_.inner_period == kNever) recent_latency_ = take_latency().value_or(0);
   const double error = 1 - recent_latency_;
-  if (std::abs(error) <= kDeadBand) return;
+  if (std::abs(error) <= kDeadBand || !inner_is_spent(error)) return;
   const double before = share_;
   share_ = std::clamp(share_ + kOuterGain * error, kLeastShare, 1.0);
   // Sleep matters in proportion to the share that sleeps.
   slope_ = std::clamp(slope_ * share_ / before, kSteepestSlope, kFlattestSlope);
   last_point_.reset();
+  if (share_in_units(share_, units_) == share_in_units(before, units_)) return;
+  // Batches beside a job that is restarting say nothing of how the new share will feel.
+  restarted_by_ = now + settings_.restart_cost;
+  take_latency();
+  next_inner_ = restarted_by_ + settings_.inner_period;
 }
 
 Decision GpuColoControl::decide(Time now) {
@@ -102,7 +113,7 @@ Decision GpuColoControl::decide(Time now) {
     next_inner_ = now + settings_.inner_period;
   }
   if (now >= next_outer_) {
-    outer_step();
+    outer_step(now);
     next_outer_ = now + settings_.outer_period;
   }
   const auto phase_end = [&] {

@@ -16,7 +16,9 @@ namespace cotenant {
 // s += (1 - l) / m. The slope m is identified online, from how l answered the last change of s.
 // Unmodified jobs do not announce iterations, so one is a fixed stretch of running time.
 //
-// Outer loop: proportional control of the share, once the inner loop has left an error of over 2%.
+// Outer loop: proportional control of the share, once the error is over 2% and sleep is at the
+// end of its range. The paper leaves that hand-over open; an error that the inner loop is still
+// working off is not worth a restart.
 class GpuColoControl : public Control {
  public:
   GpuColoControl(const GovernorSettings& settings, int units, Time now);
@@ -41,7 +43,8 @@ class GpuColoControl : public Control {
   std::optional<double> take_latency();
   void identify_slope(const Point& point);
   void inner_step();
-  void outer_step();
+  bool inner_is_spent(double error) const;
+  void outer_step(Time now);
 
   GovernorSettings settings_;
   int units_;
@@ -55,6 +58,7 @@ class GpuColoControl : public Control {
 
   Time next_inner_;
   Time next_outer_;
+  Time restarted_by_{0};
   bool sleeping_ = false;
   Time phase_start_;
 };
