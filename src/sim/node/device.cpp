@@ -1,0 +1,91 @@
+#include "sim/node/device.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+namespace cotenant::sim {
+
+Device::Device(const DeviceSpec& spec, const Interference& interference, const Settings& settings,
+               std::optional<Training> training)
+    : units_(spec.units),
+      model_(settings.device),
+      share_is_placed_(settings.governor.share_is_placed),
+      training_(std::move(training)) {
+  if (slices_interfere(spec) && !interference.none()) interference_ = interference;
+}
+
+void Device::start(Batch& batch, const Work& work, Time now) {
+  if (running_ == slots_.size()) slots_.emplace_back();
+  Running& slot = slots_[running_++];
+  std::swap(slot.batch, batch);
+  slot.work = work;
+  slot.slowdown = 1;
+  slot.end = now + work.alone;
+}
+
+bool Device::pop_finished(Time now, Batch& batch) {
+  for (Running& slot : std::span(slots_).first(running_)) {
+    if (slot.end > now) continue;
+    std::swap(slot.batch, batch);
+    if (Running& last = slots_[--running_]; &last != &slot) std::swap(slot, last);
+    return true;
+  }
+  return false;
+}
+
+double Device::neighbours_slowdown(const Running& own) const {
+  if (!interference_) return 1;
+  Pressure others;
+  bool alone = true;
+  for (const Running& other : std::span(slots_).first(running_)) {
+    if (other.work.first_unit == own.work.first_unit) continue;
+    // A profile's counters are those of the whole slice, with all of its streams busy.
+    const Pressure& whole = other.work.pressure;
+    const int streams = other.work.size.streams;
+    others += {whole.l2 / streams, whole.dram / streams, whole.known};
+    alone = false;
+  }
+  return alone ? 1 : interference_->slowdown(own.work.pressure, others);
+}
+
+int Device::units_shared_with_jobs(const Work& work) const {
+  const int jobs_first_unit = units_ - training_->running_units();
+  return std::clamp(work.first_unit + work.size.units - jobs_first_unit, 0, work.size.units);
+}
+
+double Device::jobs_slowdown(const Work& work) const {
+  if (!training_) return 1;
+  return model_.inference_slowdown(
+      share_is_placed_ ? static_cast<double>(units_shared_with_jobs(work)) / work.size.units
+                       : static_cast<double>(training_->running_units()) / units_);
+}
+
+double Device::inference_load() const {
+  double busy_units = 0;
+  for (const Running& slot : std::span(slots_).first(running_)) {
+    const int units = share_is_placed_ ? units_shared_with_jobs(slot.work) : slot.work.size.units;
+    busy_units += static_cast<double>(units) / slot.work.size.streams;
+  }
+  return busy_units / (share_is_placed_ ? std::max(1, training_->running_units()) : units_);
+}
+
+Time Device::settle(Time now) {
+  Time next = kNever;
+  if (training_) {
+    training_->update(now);
+    training_->set_inference_load(inference_load());
+    next = training_->next_event();
+  }
+  for (Running& slot : std::span(slots_).first(running_)) {
+    const double slowdown = neighbours_slowdown(slot) * jobs_slowdown(slot.work);
+    if (slowdown != slot.slowdown) {
+      slot.end = now + scaled(slot.end - now, slowdown / slot.slowdown);
+      slot.slowdown = slowdown;
+    }
+    next = std::min(next, slot.end);
+  }
+  return next;
+}
+
+}  // namespace cotenant::sim

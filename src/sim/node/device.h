@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "policy/interference/interference.h"
+#include "policy/request.h"
+#include "sim/node/simulation.h"
+#include "sim/node/training.h"
+
+namespace cotenant::sim {
+
+// Stands in for one device's hardware. A batch is an amount of work, done at a speed that changes
+// whenever a neighbouring slice or a job starts or stops, even in the middle of the batch.
+class Device {
+ public:
+  struct Work {
+    Duration alone{0};
+    Pressure pressure;
+    int first_unit = 0;
+    SliceSize size;
+  };
+
+  Device(const DeviceSpec& spec, const Interference& interference, const Settings& settings,
+         std::optional<Training> training);
+
+  // These two swap `batch` with one of their own, so that lists of requests are not reallocated.
+  void start(Batch& batch, const Work& work, Time now);
+  bool pop_finished(Time now, Batch& batch);
+
+  // Call after any change at `now`. Returns the time of the device's next event.
+  Time settle(Time now);
+
+  std::optional<Training>& training() { return training_; }
+
+ private:
+  struct Running {
+    Batch batch;
+    Work work;
+    double slowdown = 1;
+    Time end{0};
+  };
+
+  double neighbours_slowdown(const Running& own) const;
+  int units_shared_with_jobs(const Work& work) const;
+  double jobs_slowdown(const Work& work) const;
+  double inference_load() const;
+
+  int units_;
+  std::optional<Interference> interference_;
+  DeviceModel model_;
+  bool share_is_placed_;
+  std::optional<Training> training_;
+
+  std::vector<Running> slots_;  // The first `running_` are in use.
+  size_t running_ = 0;
+};
+
+}  // namespace cotenant::sim

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "policy/arrivals.h"
+#include "policy/governor/settings.h"
+#include "policy/plan.h"
+#include "policy/planner/planner.h"
+#include "policy/scheduler.h"
+#include "sim/model/device_model.h"
+
+// Runs a plan request by request in virtual time, through the server's own Scheduler.
+// docs/simulation.md says what is modelled.
+namespace cotenant::sim {
+
+struct JobSpec {
+  std::string name;
+  int device = 0;
+  Time start{0};
+  Duration work = kNever;  // The time that it needs alone on the whole device.
+};
+
+// The defaults give Poisson arrivals, or a model's own trace, and no cost beyond the profiles.
+struct Settings {
+  // Requests arrive for this long. The run then goes on until each of them has its outcome.
+  Duration length = std::chrono::seconds(60);
+  uint64_t seed = 1;
+
+  double load = 1;  // Multiplies every rate, and speeds traces up.
+
+  // By model or pipeline: what arrives in place of what it was planned for.
+  std::map<std::string, std::vector<RateStep>> steps;
+  std::map<std::string, std::vector<Time>> traces;
+
+  Duration request_overhead{0};  // Adds to each request's latency, and occupies no slice.
+  Duration batch_overhead{0};    // Adds to each batch's time on its slice.
+  double drift = 1;              // A batch's mean time, over what its profile says.
+  double jitter = 0;             // The standard deviation of a batch's time, over its mean.
+
+  std::vector<JobSpec> jobs;
+  DeviceModel device;
+  GovernorSettings governor;
+
+  Duration window = kNever;  // The step of the results' series. By default there are none.
+
+  // Called once the scheduler has heard of each batch's end.
+  std::function<void(const Batch&, Time, const Scheduler&)> on_batch;
+};
+
+// Latencies are those of the requests that were answered.
+struct ModelResult {
+  uint64_t requests = 0;
+  uint64_t answered = 0;  // The others were rejected or expired.
+  uint64_t on_time = 0;
+  double mean_ms = 0;
+  double p50_ms = 0;
+  double p99_ms = 0;
+  double max_ms = 0;
+  double mean_batch = 0;
+  std::vector<double> window_p99_ms;  // NaN for a window without answers.
+
+  double attainment() const {
+    return requests == 0 ? 1 : static_cast<double>(on_time) / static_cast<double>(requests);
+  }
+  bool attains(double percentile) const { return 100 * attainment() >= percentile - 1e-9; }
+};
+
+struct JobResult {
+  double work_s = 0;  // What it got done, in seconds alone on the whole device.
+  double speed = 0;   // That over the time that it was there.
+  std::optional<double> finished_s;
+};
+
+// What a device's jobs were given, averaged over the time that it had any.
+struct TrainingResult {
+  double share = 0;
+  double sleep = 0;
+  int restarts = 0;
+  std::vector<double> window_share;
+  std::vector<double> window_sleep;
+};
+
+struct Results {
+  std::map<std::string, ModelResult> models;  // And pipelines.
+  std::map<std::string, JobResult> jobs;
+  std::map<int, TrainingResult> training;  // By device.
+};
+
+// The models, and then the pipelines.
+std::vector<const ModelSpec*> services_of(const PlanInput& input);
+
+// The trace that a run replays to a model or a pipeline. Empty if it has none.
+const std::vector<Time>& trace_of(const ModelSpec& spec, const Settings& settings);
+
+// The mean requests a second that a run sends to a model or a pipeline.
+double offered_rate(const ModelSpec& spec, const Settings& settings);
+double expected_requests(const PlanInput& input, const Settings& settings);
+
+// Throws InputError if the plan does not fit the input. input.policy is not used.
+Results simulate(const PlanInput& input, const Plan& plan, const Settings& settings = {});
+
+// The greatest Settings::load, to within 1%, at which each model and pipeline with an SLO has its
+// percentile of requests on time. Zero if even a light load misses.
+double highest_load(const PlanInput& input, const Plan& plan, const Settings& settings = {});
+
+}  // namespace cotenant::sim

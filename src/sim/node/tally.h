@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cmath>
+#include <utility>
+
+#include "sim/node/histogram.h"
+#include "sim/node/simulation.h"
+
+namespace cotenant::sim {
+
+// Counts the outcomes of one model's or pipeline's requests.
+class Tally {
+ public:
+  Tally(Duration slo, bool windowed) : slo_(slo), windowed_(windowed) {}
+
+  void add_answer(Duration latency) {
+    ++result_.requests;
+    if (latency <= slo_) ++result_.on_time;
+    latencies_.add(to_ms(latency));
+    if (windowed_) window_.add(to_ms(latency));
+  }
+  void add_refusal() { ++result_.requests; }
+  void add_batch(int rows) {
+    ++batches_;
+    rows_ += rows;
+  }
+
+  void close_window() {
+    const Histogram window = std::exchange(window_, {});
+    result_.window_p99_ms.push_back(window.count() > 0 ? window.quantile(0.99) : std::nan(""));
+  }
+
+  ModelResult result() const {
+    ModelResult result = result_;
+    result.answered = latencies_.count();
+    result.mean_ms = latencies_.mean();
+    result.p50_ms = latencies_.quantile(0.5);
+    result.p99_ms = latencies_.quantile(0.99);
+    result.max_ms = latencies_.max();
+    if (batches_ > 0) result.mean_batch = rows_ / batches_;
+    return result;
+  }
+
+ private:
+  Duration slo_;
+  bool windowed_;
+  ModelResult result_;
+  Histogram latencies_;
+  Histogram window_;
+  double batches_ = 0;
+  double rows_ = 0;
+};
+
+}  // namespace cotenant::sim

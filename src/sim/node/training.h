@@ -1,0 +1,68 @@
+#pragma once
+
+#include <vector>
+
+#include "policy/governor/governor.h"
+#include "sim/node/simulation.h"
+
+namespace cotenant::sim {
+
+// The jobs of one device. They obey its governor, after the delays of the DeviceModel, and divide
+// what it gives them equally.
+class Training {
+ public:
+  Training(std::vector<JobSpec> jobs, const DeviceModel& model, Governor& governor, int units);
+
+  // Brings the jobs up to `now` and obeys the governor's decision. Call it after every event on
+  // the device, and then set_inference_load().
+  void update(Time now);
+
+  // The part of the jobs' units on which inference runs, from the last update on.
+  void set_inference_load(double load);
+
+  // The units on which jobs are running at this moment. Zero while they sleep or restart.
+  int running_units() const { return running_ ? share_ : 0; }
+  Time next_event() const;
+
+  // These need an update() at the time that they speak of.
+  void close_window();
+  void report(int device, Results& results) const;
+
+ private:
+  struct Job {
+    JobSpec spec;
+    double work_s = 0;
+    Time finished = kNever;
+  };
+  // Integrals over the time with jobs, in seconds.
+  struct Totals {
+    double present = 0;
+    double share = 0;
+    double asleep = 0;
+  };
+
+  bool is_present(const Job& job) const { return job.spec.start <= now_ && job.finished == kNever; }
+  Time finish_time(const Job& job) const;
+  void advance(Time now);
+  void obey(const Decision& decision);
+
+  std::vector<Job> jobs_;
+  DeviceModel model_;
+  Governor* governor_;
+  int units_;
+
+  Time now_{0};
+  int present_ = 0;
+  int share_ = 0;
+  bool running_ = false;
+  double speed_ = 0;  // Of each job that is present.
+  Time asleep_from_ = kNever;
+  Time restarted_by_{0};
+  Time wake_{0};
+
+  Totals totals_;
+  Totals before_window_;
+  TrainingResult result_;
+};
+
+}  // namespace cotenant::sim
