@@ -1,0 +1,130 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "cli/command.h"
+#include "planning/checked/checked_plan.h"
+#include "planning/input.h"
+#include "sim/scenario/settings_reader.h"
+#include "sim/scenario/summary.h"
+#include "sim/scenario/timeline.h"
+#include "util/files.h"
+#include "util/log.h"
+
+namespace cotenant::cli {
+namespace {
+
+constexpr double kManyRequests = 1e8;
+constexpr double kMostRequests = 1e10;
+
+// A model that states no rate is planned for what the simulation sends it.
+void plan_for_traffic(ModelSpec& spec, const sim::Settings& settings) {
+  if (spec.rate > 0 || !spec.arrivals.empty()) return;
+  if (const auto steps = settings.steps.find(spec.name); steps != settings.steps.end()) {
+    spec.rate = std::ranges::max(steps->second, {}, &RateStep::rate).rate;
+  } else {
+    spec.arrivals = sim::trace_of(spec, settings);
+    spec.rate = trace_rate(spec.arrivals);
+  }
+  if (spec.rate == 0 && spec.slo_ms)
+    log::warn("'{}' has no rate, so it gets no requests", spec.name);
+}
+
+class SimulateCommand : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.add("CONFIG", config_, "The configuration, with profiles and rates").required();
+    arguments
+        .add("--seconds", seconds_, "How long requests arrive; by default 60, or a trace's length")
+        .range(0.001, sim::kLongestRunSeconds)
+        .shown_as("S");
+    arguments.add("--seed", seed_, "The same seed gives the same output; by default 1")
+        .shown_as("N");
+    arguments.add("--load", load_, "Multiply every rate, without planning for it")
+        .range(1e-6, 1e6)
+        .shown_as("FACTOR");
+    arguments.add("--plan", plan_, "Run a plan saved by `plan --json`").shown_as("FILE");
+    arguments.add("--policy", policy_, "How to plan; by default the configuration's, or best")
+        .one_of(planning_policies());
+    arguments.add("--training", training_, "How to govern jobs; by default the configuration's")
+        .one_of(training_policy_names());
+    arguments.flag("--highest-rate", highest_rate_,
+                   "Also find the highest rates at which the plan holds every SLO");
+    arguments.flag("--json", json_, "Print JSON");
+    arguments.add("--report", report_, "Also draw the run as an HTML page").shown_as("FILE.html");
+    arguments.footer("Exits with 3 if no plan meets the SLOs. To watch a plan miss, give --load.");
+  }
+
+  int run() override {
+    if (plan_ && policy_) throw InputError("give --plan or --policy, not both");
+    const Config config = read_config(config_);
+    PlanInput input = read_plan_input(config);
+    const sim::Settings settings = settings_for(config, input);
+    for (ModelSpec& model : input.models) plan_for_traffic(model, settings);
+    for (PipelineSpec& pipeline : input.pipelines) plan_for_traffic(pipeline.whole, settings);
+    check_size(input, settings);
+
+    if (policy_) input.policy = *policy_;
+    const std::filesystem::path saved =
+        plan_.value_or(policy_ ? "" : config.planning.plan.string());
+    const std::optional<Plan> plan =
+        saved.empty() ? plan_and_report(input).plan : load_plan(saved, input);
+    if (!plan) return kNoPlan;
+
+    sim::Run run{input, *plan, settings, sim::simulate(input, *plan, settings)};
+    if (highest_rate_) run.highest_load = sim::highest_load(input, *plan, settings);
+    if (report_) {
+      write_file(*report_, report::render(sim::timeline_of(run, config.file.filename().string())));
+    }
+    fmt::print("{}", json_ ? sim::format_json(run) : sim::format_text(run));
+    return kSuccess;
+  }
+
+ private:
+  sim::Settings settings_for(const Config& config, const PlanInput& input) const {
+    sim::Settings settings = sim::read_settings(config, input);
+    if (seconds_) settings.length = from_seconds(*seconds_);
+    if (seed_) settings.seed = *seed_;
+    settings.load = load_;
+    if (training_) {
+      const std::vector<std::string> names = training_policy_names();
+      settings.governor.policy =
+          static_cast<TrainingPolicy>(std::ranges::find(names, *training_) - names.begin());
+      if (settings.jobs.empty()) log::warn("--training does nothing without `simulation.jobs`");
+    }
+    if (report_) settings.window = sim::chart_window(input, settings);
+    return settings;
+  }
+
+  void check_size(const PlanInput& input, const sim::Settings& settings) const {
+    const double requests = sim::expected_requests(input, settings);
+    if (requests > kMostRequests) {
+      throw InputError("{:.2g} requests would take hours to simulate; give fewer --seconds",
+                       requests);
+    }
+    if (requests > kManyRequests)
+      log::info("simulating {:.2g} requests will take a while", requests);
+    const auto is_judged = [&](const ModelSpec* spec) {
+      return spec->slo_ms && sim::offered_rate(*spec, settings) > 0;
+    };
+    if (highest_rate_ && std::ranges::none_of(sim::services_of(input), is_judged)) {
+      throw InputError("--highest-rate needs a model with an slo_ms and a rate in {}", config_);
+    }
+  }
+
+  std::string config_;
+  std::optional<double> seconds_;
+  std::optional<uint64_t> seed_;
+  double load_ = 1;
+  std::optional<std::string> plan_;
+  std::optional<std::string> policy_;
+  std::optional<std::string> training_;
+  bool highest_rate_ = false;
+  bool json_ = false;
+  std::optional<std::string> report_;
+};
+
+const Registration kRegistration("simulate", "Run a plan request by request in virtual time",
+                                 std::make_unique<SimulateCommand>());
+
+}  // namespace
+}  // namespace cotenant::cli

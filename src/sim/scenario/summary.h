@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sim/node/simulation.h"
+
+// A run's results for people and for programs.
+namespace cotenant::sim {
+
+struct Run {
+  const PlanInput& input;
+  const Plan& plan;
+  const Settings& settings;
+  Results results;
+  std::optional<double> highest_load;
+
+  double highest_rate(const ModelSpec& spec) const;
+};
+
+// As a percentage, rounded down so that a miss never shows as the target.
+std::string format_attainment(double fraction);
+
+// Rows of cells, the header first.
+std::vector<std::vector<std::string>> model_table(const Run& run);
+
+// One sentence on what was simulated.
+std::string describe(const Run& run);
+
+// Sentences on the assumptions that a run's figures rest on, other than the profiles.
+std::vector<std::string> assumptions(const Run& run);
+
+std::string format_text(const Run& run);
+std::string format_json(const Run& run);
+
+}  // namespace cotenant::sim

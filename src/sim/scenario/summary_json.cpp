@@ -1,0 +1,57 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "sim/scenario/summary.h"
+
+namespace cotenant::sim {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+double rounded(double value) { return std::round(value * 1e6) / 1e6; }
+
+Json model_json(const Run& run, const ModelSpec& spec) {
+  const ModelResult& result = run.results.models.at(spec.name);
+  Json json = {{"requests", result.requests},
+               {"attainment", result.attainment()},
+               {"mean_ms", rounded(result.mean_ms)},
+               {"p50_ms", rounded(result.p50_ms)},
+               {"p99_ms", rounded(result.p99_ms)},
+               {"max_ms", rounded(result.max_ms)},
+               {"refused", result.requests - result.answered},
+               {"mean_batch", rounded(result.mean_batch)}};
+  if (spec.slo_ms) json["slo_ms"] = *spec.slo_ms;
+  if (run.highest_load) json["highest_rate"] = rounded(run.highest_rate(spec));
+  return json;
+}
+
+Json job_json(const Run& run, const JobSpec& spec) {
+  const JobResult& job = run.results.jobs.at(spec.name);
+  const TrainingResult& device = run.results.training.at(spec.device);
+  return {{"device", spec.device},
+          {"speed", rounded(job.speed)},
+          {"work_s", rounded(job.work_s)},
+          {"finished_s", job.finished_s ? Json(rounded(*job.finished_s)) : Json()},
+          {"share", rounded(device.share)},
+          {"sleep", rounded(device.sleep)},
+          {"restarts", device.restarts}};
+}
+
+}  // namespace
+
+std::string format_json(const Run& run) {
+  Json json = {{"version", 1},
+               {"seconds", to_seconds(run.settings.length)},
+               {"seed", run.settings.seed},
+               {"devices_used", run.plan.devices.size()},
+               {"models", Json::object()},
+               {"jobs", Json::object()}};
+  for (const ModelSpec* spec : services_of(run.input)) {
+    json["models"][spec->name] = model_json(run, *spec);
+  }
+  for (const JobSpec& job : run.settings.jobs) json["jobs"][job.name] = job_json(run, job);
+  if (run.highest_load) json["highest_load"] = rounded(*run.highest_load);
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace cotenant::sim

@@ -1,0 +1,92 @@
+#include "sim/scenario/timeline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace cotenant::sim {
+namespace {
+
+report::Arm arm_of(const std::string& name, const Run& run, const Results& results) {
+  report::Arm arm{.name = name};
+  const Settings& settings = run.settings;
+  for (Time start{0}; start < settings.length; start += settings.window) {
+    arm.time_s.push_back(to_seconds(std::min(start + settings.window, settings.length)));
+  }
+  for (const ModelSpec* spec : services_of(run.input)) {
+    const ModelResult& result = results.models.at(spec->name);
+    if (result.requests > 0) arm.models.push_back({spec->name, spec->slo_ms, result.window_p99_ms});
+  }
+  for (const auto& [device, training] : results.training) {
+    arm.jobs.push_back(
+        {fmt::format("device {}", device), training.window_share, training.window_sleep});
+  }
+  return arm;
+}
+
+double worst_attainment(const Results& results) {
+  double worst = 1;
+  for (const auto& [name, model] : results.models) worst = std::min(worst, model.attainment());
+  return worst;
+}
+
+double mean_speed(const Results& results) {
+  double total = 0;
+  for (const auto& [name, job] : results.jobs) total += job.speed;
+  return total / static_cast<double>(results.jobs.size());
+}
+
+void add_comparison(const std::string& name, const Settings& settings, const Run& run,
+                    report::Timeline& timeline) {
+  const Results results = simulate(run.input, run.plan, settings);
+  timeline.arms.push_back(arm_of(name, run, results));
+  timeline.headlines.push_back(
+      {format_attainment(worst_attainment(results)), fmt::format("on time, {}", name)});
+}
+
+}  // namespace
+
+Duration chart_window(const PlanInput& input, const Settings& settings) {
+  const auto services = static_cast<double>(services_of(input).size());
+  const double points =
+      std::clamp(expected_requests(input, settings) / services / 100, 20.0, 200.0);
+  const auto whole_points = static_cast<int>(points);
+  return (settings.length + Duration(whole_points - 1)) / whole_points;
+}
+
+report::Timeline timeline_of(const Run& run, const std::string& title) {
+  report::Timeline timeline{
+      .title = title,
+      .subtitle = describe(run),
+      .headlines = {{format_attainment(worst_attainment(run.results)), "on time, worst model"}},
+      .summary = model_table(run),
+      .plan = run.plan,
+      .devices = run.input.devices,
+      .notes = assumptions(run)};
+  if (run.highest_load) {
+    timeline.headlines.push_back(
+        {fmt::format("{:.2f}×", *run.highest_load), "the rates still hold every SLO"});
+  }
+  if (run.settings.jobs.empty()) {
+    timeline.arms.push_back(arm_of("simulated", run, run.results));
+    return timeline;
+  }
+
+  timeline.headlines.push_back(
+      {fmt::format("{:.0f}%", 100 * mean_speed(run.results)), "of training's speed alone"});
+  const TrainingPolicy policy = run.settings.governor.policy;
+  Settings other = run.settings;
+  other.jobs.clear();
+  add_comparison("inference alone", other, run, timeline);
+  if (policy != TrainingPolicy::kUncontrolled) {
+    other = run.settings;
+    other.governor.policy = TrainingPolicy::kUncontrolled;
+    add_comparison("uncontrolled", other, run, timeline);
+  }
+  timeline.arms.push_back(
+      arm_of(training_policy_names()[static_cast<int>(policy)], run, run.results));
+  return timeline;
+}
+
+}  // namespace cotenant::sim
