@@ -1,0 +1,1 @@
+cotenant_library(fleet PUBLIC cotenant::sim_model cotenant::policy)

@@ -1,0 +1,172 @@
+#include "sim/fleet/mover.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "policy/governor/settings.h"
+
+namespace cotenant::fleet {
+namespace {
+
+constexpr double kSweepPeriod = 60;
+constexpr double kFullestToEmpty = 0.75;
+constexpr int kFailuresInSweep = 16;
+
+// No one knows how long a job will run on, but one that has stayed long is likely to. It is moved
+// to free a GPU only after this many times what its restart costs.
+constexpr double kRestartsToSettle = 20;
+
+}  // namespace
+
+Mover::Mover(Cluster& cluster, BestFit& packer, const Settings& settings)
+    : cluster_(cluster),
+      packer_(packer),
+      restart_s_(to_seconds(settings.sharing.device.restart_cost)),
+      max_slowdown_(settings.max_slowdown),
+      reaction_s_(to_seconds(GovernorSettings().inner_period)) {}
+
+void Mover::note_change(int gpu) {
+  next_sweep_s_ = std::min(next_sweep_s_, std::max(cluster_.now(), earliest_sweep_s_));
+  relief_due_.resize(cluster_.gpus().size());
+  const Gpu& state = cluster_.gpus()[gpu];
+  if (relief_due_[gpu] || state.moves > 0 || packer_.tolerates(state.bookings)) return;
+  relief_due_[gpu] = true;
+  to_relieve_.emplace_back(cluster_.now() + reaction_s_, gpu);
+}
+
+double Mover::next_action_s() const {
+  return to_relieve_.empty() ? next_sweep_s_ : std::min(next_sweep_s_, to_relieve_.front().first);
+}
+
+void Mover::act() {
+  if (to_relieve_.empty() || next_sweep_s_ < to_relieve_.front().first) return consolidate();
+  const int gpu = to_relieve_.front().second;
+  to_relieve_.pop_front();
+  relieve(gpu);
+  relief_due_[gpu] = false;
+}
+
+Bookings Mover::bookings_of(const std::vector<int>& slots, int except) const {
+  Bookings bookings;
+  for (const int slot : slots) {
+    if (slot != except) bookings.add(cluster_.running(slot).claim);
+  }
+  return bookings;
+}
+
+// The lightest job whose going is enough, or else the heaviest. -1 if none is free to move.
+int Mover::choose_to_evict(const std::vector<int>& staying) const {
+  int chosen = -1;
+  for (const int slot : staying) {
+    if (cluster_.running(slot).is_moving()) continue;
+    chosen = slot;
+    if (packer_.tolerates(bookings_of(staying, slot))) break;
+  }
+  return chosen;
+}
+
+void Mover::relieve(int gpu) {
+  if (cluster_.gpus()[gpu].moves > 0) return;  // It is looked at again when they finish.
+  std::vector<int> staying;
+  for (const Resident& resident : cluster_.gpus()[gpu].residents) staying.push_back(resident.slot);
+  std::ranges::stable_sort(staying, {},
+                           [&](int slot) { return cluster_.running(slot).claim.load.recent; });
+  while (staying.size() > 1 && !packer_.tolerates(bookings_of(staying, -1))) {
+    const int slot = choose_to_evict(staying);
+    if (slot < 0) return;
+    cluster_.move(slot, gpu, destination(cluster_.running(slot)));
+    std::erase(staying, slot);
+  }
+}
+
+void Mover::consolidate() {
+  const Ledger& ledger = cluster_.ledger();
+  packer_.adapt(ledger.late_s, ledger.inference_s, cluster_.counts().inference_jobs);
+  next_sweep_s_ = INFINITY;
+  earliest_sweep_s_ = cluster_.now() + kSweepPeriod;
+  std::vector<std::pair<double, int>> candidates;
+  for (size_t index = 0; index < cluster_.gpus().size(); ++index) {
+    const Bookings& bookings = cluster_.gpus()[index].bookings;
+    const double fill =
+        std::max(bookings.recent.inference + bookings.recent.training, bookings.memory);
+    if (bookings.jobs() > 0 && fill <= kFullestToEmpty) candidates.emplace_back(fill, index);
+  }
+  std::ranges::sort(candidates);
+
+  // A GPU that is being emptied takes no job from another.
+  std::vector<int> emptied;
+  int failures = 0;
+  for (const auto& [fill, gpu] : candidates) {
+    if (cluster_.gpus()[gpu].moves > 0) continue;
+    if (const double settled = settled_s(cluster_.gpus()[gpu]); settled > cluster_.now()) {
+      next_sweep_s_ = std::min(next_sweep_s_, std::max(settled, earliest_sweep_s_));
+    } else if (try_to_empty(gpu)) {
+      emptied.push_back(gpu);
+    } else if (++failures == kFailuresInSweep) {
+      break;
+    }
+  }
+  for (const int gpu : emptied) offer_again(gpu);
+}
+
+double Mover::settled_s(const Gpu& gpu) const {
+  double settled = 0;
+  for (const Resident& resident : gpu.residents) {
+    const Running& job = cluster_.running(resident.slot);
+    settled = std::max(settled, job.placed_s + kRestartsToSettle * restart_s_ * job.claim.gpus);
+  }
+  return settled;
+}
+
+bool Mover::can_afford_restart(const Running& job) const {
+  if (job.claim.kind == Kind::kInference) return true;
+  const double done = job.job->duration_s - job.remaining_at(cluster_.now());
+  return cluster_.now() - job.job->start_s + restart_s_ <= max_slowdown_ * done + kInstant;
+}
+
+// Moves all of the GPU's jobs, or none. If it does, the GPU is left withdrawn.
+bool Mover::try_to_empty(int gpu) {
+  std::vector<int> slots;
+  for (const Resident& resident : cluster_.gpus()[gpu].residents) {
+    const Running& job = cluster_.running(resident.slot);
+    if (job.is_moving() || !can_afford_restart(job)) return false;
+    slots.push_back(resident.slot);
+  }
+  std::ranges::stable_sort(slots, std::greater<>(),
+                           [&](int slot) { return cluster_.running(slot).claim.size(); });
+  for (const int slot : slots) {
+    const Running& job = cluster_.running(slot);
+    const std::optional<int> to = destination(job);
+    if (!to) break;
+    Bookings joined = bookings_at(*to);
+    joined.add(job.claim);
+    pencilled_.emplace_back(*to, joined);
+    packer_.offer(*to, joined);
+  }
+  const auto moves = std::exchange(pencilled_, {});
+  if (moves.size() < slots.size()) {
+    for (const auto& [to, bookings] : moves) offer_again(to);
+    return false;
+  }
+  for (size_t i = 0; i < slots.size(); ++i) cluster_.move(slots[i], gpu, moves[i].first);
+  packer_.withdraw(gpu);
+  return true;
+}
+
+// A GPU with room that the job is not on already.
+std::optional<int> Mover::destination(const Running& job) {
+  for (const int gpu : job.gpus) packer_.withdraw(gpu);
+  const std::optional<int> to = packer_.choose(job.claim);
+  for (const int gpu : job.gpus) offer_again(gpu);
+  return to;
+}
+
+const Bookings& Mover::bookings_at(int gpu) const {
+  const auto last = std::find_if(pencilled_.rbegin(), pencilled_.rend(),
+                                 [&](const auto& move) { return move.first == gpu; });
+  return last == pencilled_.rend() ? cluster_.gpus()[gpu].bookings : last->second;
+}
+
+void Mover::offer_again(int gpu) { packer_.offer(gpu, bookings_at(gpu)); }
+
+}  // namespace cotenant::fleet
