@@ -1,0 +1,161 @@
+#include "sim/fleet/readers/read_trace.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "config/table.h"
+#include "sim/fleet/readers/job_tables.h"
+#include "sim/fleet/readers/pai.h"
+#include "sim/fleet/readers/pod_samples.h"
+#include "sim/fleet/readers/prometheus.h"
+#include "util/text.h"
+
+namespace cotenant::fleet {
+namespace {
+
+namespace fs = std::filesystem;
+
+enum class Format { kOurs, kPods2023, kDlrm2025, kPai2020, kPodSamples, kPrometheus };
+
+struct Input {
+  fs::path path;
+  std::unique_ptr<Table> table;  // Opened once, since the file may be a pipe. Null for JSON.
+};
+
+std::vector<fs::path> list_files(const std::vector<fs::path>& paths) {
+  std::vector<fs::path> files;
+  for (const fs::path& path : paths) {
+    std::error_code error;
+    if (!fs::is_directory(path, error)) {
+      files.push_back(path);
+      continue;
+    }
+    std::set<fs::path> found;
+    for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
+      const std::string name = lowercase(entry.path().filename().string());
+      const auto is = [&](std::string suffix) {
+        return name.ends_with(suffix) || name.ends_with(suffix += ".gz");
+      };
+      if (!name.starts_with('.') && (is(".csv") || is(".json"))) found.insert(entry.path());
+    }
+    if (found.empty()) throw InputError("{}: the folder has no CSV or JSON file", path.string());
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  return files;
+}
+
+bool is_json(const fs::path& path) {
+  std::error_code error;
+  if (!fs::is_regular_file(path, error)) return false;
+  LineReader reader(path);
+  for (std::string_view line; reader.next(line);) {
+    line = trim(line);
+    if (line.empty()) continue;
+    return line.starts_with('{') || line == "[" || line.starts_with("[{") || line == "[]";
+  }
+  return false;
+}
+
+Format format_of(const Table& table, const fs::path& path) {
+  const auto has = [&](const char* name) { return static_cast<bool>(table.find_column(name)); };
+  if (has("kind") || has("gpu_util") || has("duration_s")) return Format::kOurs;
+  if (has("gpu_milli")) return Format::kPods2023;
+  if (has("instance_sn")) return Format::kDlrm2025;
+  if (has("timestamp_anon")) return Format::kPodSamples;
+  if (is_pai_table(table)) return Format::kPai2020;
+  throw InputError(
+      "{}: this is no trace that cotenant knows. Expected the header "
+      "job,kind,start_s,duration_s,gpu_util,gpu_memory_gib, one of Alibaba's GPU traces, or a "
+      "Prometheus range query in JSON",
+      path.string());
+}
+
+std::map<Format, std::vector<Input>> open_inputs(const std::vector<fs::path>& paths) {
+  const std::vector<std::string> known = {
+      "job",         "kind",          "start_s",        "duration_s",   "gpu_util", "gpu_milli",
+      "num_gpu",     "gpu_request",   "gpu_memory_gib", "instance_sn",  "job_name", "inst_id",
+      "worker_name", "deletion_time", "timestamp_anon", "container_ip", "user"};
+  std::map<Format, std::vector<Input>> inputs;
+  for (const fs::path& path : list_files(paths)) {
+    if (path.string().ends_with(".tar.gz") || path.extension() == ".tgz") {
+      throw InputError("{}: this is an archive; unpack it with tar first", path.string());
+    }
+    if (is_json(path)) {
+      inputs[Format::kPrometheus].push_back({path, nullptr});
+    } else {
+      auto table = std::make_unique<Table>(path, known);
+      const Format format = format_of(*table, path);
+      inputs[format].push_back({path, std::move(table)});
+    }
+  }
+  return inputs;
+}
+
+// A measured job did fit on one GPU, so a trace with more than the default shows larger GPUs.
+void choose_gpu_size(Trace& trace, double largest_gib) {
+  if (largest_gib <= trace.gpu_memory_gib) return;
+  trace.gpu_memory_gib = largest_gib;
+  for (const double size : {192, 141, 96, 80, 48, 40}) {
+    if (size >= largest_gib) trace.gpu_memory_gib = size;
+  }
+  trace.assumptions.push_back(
+      fmt::format("The trace has up to {:.1f} GiB on one GPU, so its GPUs are taken to have {:g} "
+                  "GiB. --gpu-memory-gib sets the size.",
+                  largest_gib, trace.gpu_memory_gib));
+}
+
+Trace read_tables(Format format, const std::vector<Input>& inputs, const ReadOptions& options) {
+  std::vector<Table*> tables;
+  tables.reserve(inputs.size());
+  for (const Input& input : inputs) tables.push_back(input.table.get());
+  if (format == Format::kPods2023) return read_pods_2023(tables, options);
+  if (format == Format::kDlrm2025) return read_dlrm_2025(tables, options);
+  if (format == Format::kPai2020) return read_pai_2020(tables, options);
+  return read_fleet_csv(tables);
+}
+
+}  // namespace
+
+Trace read_trace(const std::vector<fs::path>& paths, const ReadOptions& options) {
+  const auto inputs = open_inputs(paths);
+  std::map<Format, Samples> samples;
+  Trace trace;
+  for (const auto& [format, files] : inputs) {
+    for (const Input& file : files) {
+      trace.sources.push_back(file.path.filename().string());
+      if (format == Format::kPodSamples) read_pod_samples(*file.table, samples[format]);
+      if (format == Format::kPrometheus) read_prometheus(file.path, options, samples[format]);
+    }
+  }
+  ReadOptions resolved = options;
+  if (!options.gpu_memory_gib) {
+    for (const auto& [format, set] : samples) choose_gpu_size(trace, largest_memory_gib(set));
+  }
+  resolved.gpu_memory_gib = options.gpu_memory_gib.value_or(trace.gpu_memory_gib);
+  trace.gpu_memory_gib = *resolved.gpu_memory_gib;
+
+  for (const auto& [format, files] : inputs) {
+    Trace part = samples.contains(format) ? jobs_of(std::move(samples[format]), resolved)
+                                          : read_tables(format, files, resolved);
+    part.normalise();
+    trace.append(std::move(part));
+  }
+  if (inputs.size() > 1) {
+    trace.assumptions.emplace_back(
+        "The files are of different formats, with different clocks. They start together.");
+  }
+  if (trace.jobs.empty()) {
+    std::string reasons;
+    for (const auto& [reason, rows] : trace.skipped) {
+      reasons += fmt::format("\n  {} skipped: {}", rows, reason);
+    }
+    throw InputError("{}: there is no job to replay{}", fmt::join(trace.sources, ", "), reasons);
+  }
+  trace.normalise();
+  return trace;
+}
+
+}  // namespace cotenant::fleet
