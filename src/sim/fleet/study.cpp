@@ -1,0 +1,87 @@
+#include "sim/fleet/study.h"
+
+#include <algorithm>
+
+#include "util/clock.h"
+#include "util/log.h"
+
+namespace cotenant::fleet {
+namespace {
+
+constexpr Duration kProgressPeriod = std::chrono::seconds(2);
+
+void state_model(std::vector<std::string>& assumptions, const Question& question) {
+  const Settings& settings = question.settings;
+  const sim::DeviceModel& device = settings.sharing.device;
+  assumptions.push_back(fmt::format(
+      "An SLO is {:g} times a job's mean batch latency alone (--slo-slack). A fully busy neighbour "
+      "makes that {:g} times longer (--interference). A job is also late while its GPU is asked "
+      "for over 100%. Queueing tails are not modelled.",
+      settings.sharing.slack, device.slowdown));
+  assumptions.push_back(
+      fmt::format("slo may slow training to {:g} times its time alone (--max-slowdown). It may "
+                  "move any job, at "
+                  "a restart of {:g} s (--restart-s).",
+                  settings.max_slowdown, to_seconds(device.restart_cost)));
+  if (settings.pool_ratio) {
+    assumptions.push_back(
+        fmt::format("separate keeps {:g} inference GPUs for each training GPU, and pays for those "
+                    "that are idle.",
+                    *settings.pool_ratio));
+  }
+  assumptions.push_back(fmt::format(
+      "A GPU costs ${:g} an hour (--price) while it holds a job. CPUs, host memory and the network "
+      "never limit a placement.",
+      question.price));
+}
+
+std::string backlog_assumption(const TypicalJob& job) {
+  return fmt::format(
+      "The training that fills the fleet is an endless queue of one-GPU jobs of {:.0f}% "
+      "utilisation and {:.1f} GiB, {}.",
+      100 * job.util, job.memory_gib,
+      job.assumed ? "assumed because the trace has none" : "the mean of the trace's");
+}
+
+}  // namespace
+
+const Outcome* Study::find(Policy policy) const {
+  const auto found = std::ranges::find(outcomes, policy, &Outcome::policy);
+  return found == outcomes.end() ? nullptr : &*found;
+}
+
+std::optional<double> Study::saving(double gpu_hours) const {
+  const Outcome* dedicated = find(Policy::kDedicated);
+  if (dedicated == nullptr) return std::nullopt;
+  return 1 - gpu_hours / dedicated->gpu_hours();
+}
+
+Study run_study(Trace trace, const Question& question) {
+  Study study{.question = question, .span_s = trace.end_s(), .floors = floors_of(trace)};
+  study.training_jobs = std::ranges::count(trace.jobs, Kind::kTraining, &Job::kind);
+  study.inference_jobs = std::ssize(trace.jobs) - study.training_jobs;
+  state_model(trace.assumptions, question);
+  if (question.gpus) trace.assumptions.push_back(backlog_assumption(typical_training(trace)));
+
+  Time last_told = clock_now();
+  for (const Policy policy : question.policies) {
+    const auto progress_of = [&](std::string_view task) {
+      return [&, task](double fraction) {
+        if (clock_now() - last_told < kProgressPeriod) return;
+        last_told = clock_now();
+        log::info("{}: {}, {:.0f}%", name_of(policy), task, 100 * fraction);
+      };
+    };
+    study.outcomes.push_back(replay(trace, policy, question.settings, {progress_of("replaying")}));
+    if (question.gpus) {
+      study.capacities[policy] = training_capacity(trace, policy, question.settings, *question.gpus,
+                                                   progress_of("filling with training"));
+    }
+  }
+  trace.jobs = {};
+  trace.steps = {};
+  study.about = std::move(trace);
+  return study;
+}
+
+}  // namespace cotenant::fleet
