@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "policy/fair_share.h"
 #include "util/error.h"
 
 namespace cotenant {
@@ -25,11 +26,7 @@ std::vector<double> shares_of(const std::vector<Dispatcher::Tenant>& tenants, in
   loads.reserve(tenants.size());
   for (const auto& tenant : tenants) loads.push_back(planned_load(tenant) / streams);
   const auto total = [&] { return std::accumulate(loads.begin(), loads.end(), 0.0); };
-  if (total() > 1) {
-    for (double level = 1; total() > kLoadUnderOverload; level *= 0.95) {
-      for (double& load : loads) load = std::min(load, level);
-    }
-  }
+  if (total() > 1) level_loads(loads, kLoadUnderOverload);
   const double used = total();
   const double even = 1.0 / static_cast<double>(loads.size());
   for (double& load : loads) {

@@ -42,6 +42,9 @@ struct Plan {
   bool operator==(const Plan&) const = default;
 };
 
+// Whether two plans differ at most in rates, batch caps and budgets.
+bool same_slices(const Plan& a, const Plan& b);
+
 // The specification of device number `device`.
 const DeviceSpec& spec_of(const std::vector<DeviceSpec>& specs, int device);
 int device_count(const std::vector<DeviceSpec>& specs);

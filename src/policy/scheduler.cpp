@@ -19,7 +19,8 @@ Scheduler::Scheduler(std::vector<DeviceSpec> devices, std::vector<ModelSpec> mod
       models_(std::move(models)),
       estimators_(models_.size()),
       routes_(models_.size()),
-      waiting_(models_.size()) {
+      waiting_(models_.size()),
+      usage_(models_.size()) {
   for (size_t i = 0; i < models_.size(); ++i) model_index_[models_[i].name] = static_cast<int>(i);
   for (const DeviceSpec& spec : devices_) {
     for (int i = 0; i < spec.count; ++i) governors_.emplace_back(settings, spec.units, now);
@@ -33,7 +34,6 @@ void Scheduler::adopt(const Plan& plan, const Profiles& profiles, Time now) {
   std::ranges::stable_sort(moved, {}, &Request::arrived);
   slices_.clear();
   for (auto& routes : routes_) routes.clear();
-  for (const int model : std::exchange(stale_estimates_, {})) estimators_[model].clear();
   ++plan_number_;
 
   for (const StageBudget& budget : plan.budgets) {
@@ -156,6 +156,10 @@ bool Scheduler::take(int slice, Time now, Batch& batch) {
 }
 
 void Scheduler::finish(const Batch& batch, Time now, bool succeeded) {
+  Usage& usage = usage_[batch.model];
+  ++usage.batches;
+  usage.rows += batch.rows;
+  usage.time += now - batch.started;
   if (batch.plan_number != plan_number_) return;
   SliceState& slice = slices_[batch.slice];
   Governor& governor = governors_[slice.device];

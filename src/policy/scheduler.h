@@ -39,15 +39,19 @@ class Scheduler {
   // finish as usual. A model that the plan gives a budget takes that as its SLO.
   void adopt(const Plan& plan, const Profiles& profiles, Time now);
 
-  // Forgets what was learned about a model, for when its profile has been replaced. It takes
-  // effect at the next adopt().
-  void forget_estimates(int model) { stale_estimates_.push_back(model); }
-
   const std::vector<ModelSpec>& models() const { return models_; }
   const std::vector<SliceState>& slices() const { return slices_; }
   int plan_number() const { return plan_number_; }
   bool is_placed(int model) const { return !routes_[model].empty(); }
   int waiting(int model) const { return waiting_[model]; }
+
+  struct Usage {
+    uint64_t batches = 0;
+    uint64_t rows = 0;
+    Duration time{0};
+  };
+  // What the model's finished batches have taken so far.
+  const Usage& usage(int model) const { return usage_[model]; }
 
   // What the model's batches take, over what its profile says.
   double drift(int model) const;
@@ -95,13 +99,13 @@ class Scheduler {
   std::vector<Governor> governors_;
   // By model, then kind of device and size. They outlive plans, and so does what they learned.
   std::vector<std::map<std::pair<const DeviceSpec*, SliceSize>, Estimator>> estimators_;
-  std::vector<int> stale_estimates_;
 
   int plan_number_ = 0;
   std::vector<SliceState> slices_;
   std::vector<int> first_slice_;  // By device.
   std::vector<std::vector<Route>> routes_;
   std::vector<int> waiting_;
+  std::vector<Usage> usage_;
   std::vector<Dropped> dropped_;
 };
 

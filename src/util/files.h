@@ -15,4 +15,10 @@ std::optional<std::string> try_read_file(const std::filesystem::path& path);
 // Throws InputError if the file cannot be made there.
 void write_file(const std::filesystem::path& path, std::string_view content);
 
+// Lets this process open as many descriptors as it may ask for, since each connection is one.
+void raise_descriptor_limit();
+
+// The folder of the running program.
+std::filesystem::path program_folder();
+
 }  // namespace cotenant

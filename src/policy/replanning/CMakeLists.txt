@@ -1,0 +1,1 @@
+cotenant_library(replanning PUBLIC cotenant::planner)

@@ -1,0 +1,193 @@
+#include "policy/replanning/replanner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "policy/fair_share.h"
+
+namespace cotenant {
+namespace {
+
+constexpr double kAverageOverS = 2;
+constexpr double kMargin = 1.2;
+constexpr double kFall = 0.75;
+constexpr double kDrift = 1.25;
+constexpr double kClearlyBetter = 1.1;
+constexpr double kLoadUnderOverload = 0.7;
+constexpr Duration kBetweenRises = std::chrono::seconds(2);
+
+// Models, then pipelines.
+std::vector<ModelSpec*> services_of(PlanInput& input) {
+  std::vector<ModelSpec*> services;
+  services.reserve(input.models.size() + input.pipelines.size());
+  for (ModelSpec& model : input.models) services.push_back(&model);
+  for (PipelineSpec& pipeline : input.pipelines) services.push_back(&pipeline.whole);
+  return services;
+}
+
+// The least unit-seconds that one request can take.
+double cost_of(const PlanInput& input, const std::string& model, const ModelSpec& service) {
+  double least = HUGE_VAL;
+  for (const DeviceSpec& device : input.devices) {
+    for (const auto& [size, curve] : input.profiles.curves(model, device.name)) {
+      for (const ProfileRow& row : curve.rows()) {
+        if (&row != &curve.rows().front() && 2 * row.latency_ms > service.slo_ms.value_or(HUGE_VAL))
+          break;
+        least = std::min(least, row.latency_ms / 1000 * size.units / size.streams / row.batch);
+      }
+    }
+  }
+  return std::isfinite(least) ? least : 0;
+}
+
+// When not everything can be served, the heaviest users are planned less than they ask, so that
+// their overload does not cost the others their room. Returns whether any was.
+bool level_rates(PlanInput& input) {
+  std::vector<double> loads;
+  loads.reserve(input.models.size() + input.pipelines.size());
+  for (const ModelSpec& model : input.models) {
+    loads.push_back(model.rate * cost_of(input, model.profile, model));
+  }
+  for (const PipelineSpec& pipeline : input.pipelines) {
+    double cost = 0;
+    for (const StageSpec& stage : pipeline.stages)
+      cost += cost_of(input, stage.model, pipeline.whole);
+    loads.push_back(pipeline.whole.rate * cost);
+  }
+  double units = 0;
+  for (const DeviceSpec& device : input.devices) units += device.count * device.units;
+  std::vector<double> levelled = loads;
+  level_loads(levelled, kLoadUnderOverload * units);
+  const std::vector<ModelSpec*> services = services_of(input);
+  for (size_t i = 0; i < loads.size(); ++i) {
+    if (loads[i] > 0) services[i]->rate *= levelled[i] / loads[i];
+  }
+  return levelled != loads;
+}
+
+template <typename AnyPlan, typename Visitor>
+void for_each_placement(AnyPlan& plan, Visitor visit) {
+  for (auto& device : plan.devices) {
+    for (auto& slice : device.slices) std::ranges::for_each(slice.models, visit);
+  }
+}
+
+std::map<std::string, double> rates_of(const Plan& plan) {
+  std::map<std::string, double> rates;
+  for_each_placement(plan, [&](const Placement& place) { rates[place.model] += place.rate; });
+  return rates;
+}
+
+// The plan with the other's rates, each split between its slices as before.
+Plan with_rates_of(const Plan& other, Plan plan) {
+  std::map<std::string, double> before = rates_of(plan);
+  std::map<std::string, double> after = rates_of(other);
+  for_each_placement(plan, [&](Placement& place) {
+    const double total = before[place.model];
+    place.rate = after[place.model] * (total > 0 ? place.rate / total : 1);
+  });
+  return plan;
+}
+
+// Fewer devices free more for training, and so do fewer streams, which finish sooner.
+std::pair<size_t, int> footprint(const Plan& plan) {
+  int streams = 0;
+  for (const DevicePlan& device : plan.devices) {
+    for (const Slice& slice : device.slices) streams += slice.size.streams;
+  }
+  return {plan.devices.size(), streams};
+}
+
+}  // namespace
+
+Replanner::Replanner(PlanInput input, Plan plan, Duration period, Time now)
+    : input_(std::move(input)),
+      plan_(std::move(plan)),
+      period_(period),
+      drifts_(input_.models.size(), 1),
+      planned_drifts_(drifts_),
+      observed_at_(now),
+      reviewed_at_(now) {
+  for (ModelSpec* service : services_of(input_)) {
+    rates_.push_back({.planned = service->rate});
+    service->arrivals.clear();
+  }
+}
+
+void Replanner::observe(std::span<const uint64_t> totals, Time now) {
+  const double seconds = to_seconds(now - std::exchange(observed_at_, now));
+  if (seconds <= 0) return;
+  const double weight = 1 - std::exp(-seconds / kAverageOverS);
+  for (size_t i = 0; i < rates_.size(); ++i) {
+    Rate& rate = rates_[i];
+    const auto arrived = static_cast<double>(totals[i] - std::exchange(rate.total, totals[i]));
+    rate.average += weight * (arrived / seconds - rate.average);
+    rate.peak = std::max(rate.peak, rate.average);
+  }
+}
+
+// By more than two standard deviations of the average, for Poisson arrivals.
+bool Replanner::has_risen() const {
+  return std::ranges::any_of(rates_, [](const Rate& rate) {
+    return rate.average - 2 * std::sqrt(rate.average / (2 * kAverageOverS)) > rate.planned;
+  });
+}
+
+bool Replanner::has_fallen_or_drifted() const {
+  const auto fallen = [](const Rate& rate) {
+    return kMargin * rate.peak + 0.5 < kFall * rate.planned;
+  };
+  const auto close = [](double a, double b) { return a < kDrift * b && b < kDrift * a; };
+  return std::ranges::any_of(rates_, fallen) ||
+         !std::ranges::equal(drifts_, planned_drifts_, close);
+}
+
+bool Replanner::wants_review(Time now) const {
+  const Duration since = now - reviewed_at_;
+  return (since >= std::min(period_, kBetweenRises) && has_risen()) || since >= period_;
+}
+
+PlanInput Replanner::input_at_planned_rates() const {
+  PlanInput input = input_;
+  const std::vector<ModelSpec*> services = services_of(input);
+  for (size_t i = 0; i < services.size(); ++i) services[i]->rate = rates_[i].planned;
+  std::map<std::string, double> drifts;
+  for (size_t i = 0; i < drifts_.size(); ++i) drifts[input.models[i].profile] = drifts_[i];
+  input.profiles = {};
+  for (ProfileRow& row : input_.profiles.rows()) {
+    if (drifts.contains(row.model)) row.latency_ms *= drifts[row.model];
+    input.profiles.add(row);
+  }
+  return input;
+}
+
+bool Replanner::is_worth_moving_to(const PlanInput& input, const Plan& candidate) const {
+  const double have = plan_headroom(input, plan_);
+  const double offered = plan_headroom(input, candidate);
+  if (have < 1) return offered >= 1 || offered > kClearlyBetter * have;
+  return offered >= 1 && footprint(candidate) < footprint(plan_);
+}
+
+std::optional<NodePlan> Replanner::review(Time now) {
+  const bool settled = now - std::exchange(reviewed_at_, now) >= period_;
+  const bool changed = has_risen() || has_fallen_or_drifted();
+  for (Rate& rate : rates_) {
+    const double needed = kMargin * std::exchange(rate.peak, rate.average);
+    if (changed) rate.planned = settled ? needed : std::max(rate.planned, needed);
+  }
+  if (!changed) return std::nullopt;
+  planned_drifts_ = drifts_;
+
+  PlanInput input = input_at_planned_rates();
+  NodePlan next = plan_node(input);
+  if (!next.obstacles.empty() && level_rates(input)) next.plan = plan_node(input).plan;
+  if (!is_worth_moving_to(input, next.plan) && !same_slices(plan_, next.plan)) {
+    next.plan = with_rates_of(next.plan, plan_);
+  }
+  plan_ = next.plan;
+  return next;
+}
+
+}  // namespace cotenant
