@@ -1,0 +1,1 @@
+cotenant_library(job_protocol PUBLIC cotenant::util)

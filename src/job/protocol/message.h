@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace cotenant::job {
+
+// One packet on the job socket: a verb and named fields. A reader ignores fields that it does not
+// know, so `run` and the server need not be of one release.
+//
+//   run to server    register {name, program, command, memory, running, signal, grace_s};
+//                    usage {cpu_s, awake_s, memory, runnable}
+//   server to run    wait {reason}; admit {name, os_priority} with the page; evict {signal,
+//                    grace_s, reason}; error {reason}
+//   jobs to server   list; pause, resume or evict {name or all, signal, grace_s}
+//   server to jobs   job {json} for each job concerned, then done; or error {reason}
+struct Message {
+  std::string verb;
+  std::map<std::string, std::string> fields;
+
+  std::string text(const std::string& key) const;
+  std::optional<double> number(const std::string& key) const;
+  bool flag(const std::string& key) const { return text(key) == "1"; }
+};
+
+inline constexpr size_t kLargestMessage = 8192;
+
+// Throws what an `error` message says, as an InputError if the asker was at fault.
+[[noreturn]] void throw_refusal(const Message& error);
+
+// The verb, then each key and its value, each ended by a NUL.
+std::string encode(const Message& message);
+std::optional<Message> decode(std::string_view packet);
+
+}  // namespace cotenant::job

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <vector>
+
+#include "job/run/tree.h"
+
+namespace cotenant::job {
+
+// A job's cores and priority. New threads inherit both; this puts back any that chose otherwise.
+class Confinement {
+ public:
+  Confinement();
+
+  // The job keeps within the affinity that `run` was given, too. No cores means all of those.
+  // Returns whether anything changed.
+  bool set(const std::vector<int>& cores, bool idle_priority);
+
+  // With `reset`, every thread gets all of the job's cores. Without it, a thread that has pinned
+  // itself to some of them is left alone.
+  void apply(const Descendants& descendants, bool reset) const;
+  void apply_to_thread(pid_t thread, bool reset) const;
+
+ private:
+  std::vector<int> inherited_;
+  std::vector<int> cores_;
+  bool idle_priority_ = false;
+};
+
+}  // namespace cotenant::job

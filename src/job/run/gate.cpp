@@ -1,0 +1,170 @@
+#include "job/run/gate.h"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "util/clock.h"
+#include "util/scheduling.h"
+
+namespace cotenant::job {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kTurn = 100ms;
+constexpr Duration kLeaseCheck = 50ms;
+constexpr Duration kWhileParentStops = 100us;
+constexpr Duration kTimeToSuspendItself = 50ms;
+
+}  // namespace
+
+Gate::Gate(bool pause_without_server, int attention)
+    : pause_without_server_(pause_without_server),
+      attention_(attention),
+      changed_at_(clock_now()),
+      thread_([this] { run(); }) {}
+
+Gate::~Gate() {
+  release();
+  thread_.join();
+}
+
+void Gate::run() {
+  name_thread("gate");
+  ask_for_prompt_wakeups();
+  std::unique_lock lock(mutex_);
+  while (!released_) {
+    const std::shared_ptr<const PageReader> page = page_;
+    const uint32_t seen = page ? page->sequence() : 0;
+    const Time now = clock_now();
+    const Duration timeout = std::clamp<Duration>(apply(now) - now, 0ns, kLeaseCheck);
+    if (page) {
+      lock.unlock();
+      page->wait(seen, timeout);
+      lock.lock();
+    } else {
+      changed_.wait_for(lock, timeout);
+    }
+  }
+}
+
+bool Gate::should_pause(Time now, Time& recheck) {
+  if (page_ && page_->renewals() != renewals_) {
+    renewals_ = page_->renewals();
+    renewed_at_ = now;
+  }
+  const bool governed = page_ && now - renewed_at_ < kLease;
+  const Orders orders = governed ? page_->orders() : Orders{.held = pause_without_server_};
+
+  if (now >= urgent_until_ && now >= turn_until_) return orders.gate_shut || orders.held;
+  if (paused_ && now >= changed_at_ + kTurn) turn_until_ = now + kTurn;
+  const bool pause = orders.gate_shut && now >= turn_until_;
+  if (orders.gate_shut) recheck = pause ? (paused_ ? changed_at_ : now) + kTurn : turn_until_;
+  return pause;
+}
+
+// Returns when to apply again, if the orders do not change first.
+Time Gate::apply(Time now) {
+  if (released_ || suspended_) return kNever;
+  Time recheck = kNever;
+  const bool pause = should_pause(now, recheck);
+  if (pause && !freezer_.freeze(descendants_)) recheck = now + kWhileParentStops;
+  if (!pause) freezer_.thaw();
+  if (pause != paused_) {
+    if (pause) time_open_ += now - changed_at_;
+    if (pause) ask_for_attention();
+    paused_ = pause;
+    changed_at_ = now;
+  }
+  if (page_ && page_->cores_sequence() != cores_sequence_) {
+    cores_sequence_ = page_->cores_sequence();
+    ask_for_attention();
+  }
+  return recheck;
+}
+
+void Gate::ask_for_attention() const { ::eventfd_write(attention_, 1); }
+
+// The thread may miss this wake-up if it is just about to wait, and is then late by kLeaseCheck.
+void Gate::apply_and_wake() {
+  apply(clock_now());
+  changed_.notify_one();
+  if (page_) page_->interrupt();
+}
+
+void Gate::follow(std::shared_ptr<const PageReader> page) {
+  const std::lock_guard lock(mutex_);
+  if (page_) page_->interrupt();
+  page_ = std::move(page);
+  renewed_at_ = clock_now();
+  apply_and_wake();
+}
+
+void Gate::set_descendants(const Descendants& descendants) {
+  Descendants copy = descendants;
+  const std::lock_guard lock(mutex_);
+  descendants_.swap(copy);
+  if (suspended_) freezer_.freeze(descendants_);
+  if (paused_) apply_and_wake();
+}
+
+void Gate::make_way(Duration duration) {
+  const std::lock_guard lock(mutex_);
+  const Time now = clock_now();
+  turn_until_ = now + kTurn;
+  urgent_until_ = std::max(urgent_until_, now + duration);
+  apply_and_wake();
+}
+
+void Gate::suspend(pid_t leader) {
+  {
+    const std::lock_guard lock(mutex_);
+    suspended_ = true;
+    // A job that we had stopped has not seen the key, and may want to put its terminal in order.
+    if (freezer_.is_frozen() && leader > 0) {
+      freezer_.thaw_all(descendants_);
+      ::kill(leader, SIGTSTP);
+    }
+  }
+  std::this_thread::sleep_for(kTimeToSuspendItself);
+  for (int tries = 0; tries < 100; ++tries) {
+    const std::lock_guard lock(mutex_);
+    if (freezer_.freeze(descendants_)) return;
+    std::this_thread::sleep_for(1ms);
+  }
+}
+
+void Gate::unsuspend() {
+  const std::lock_guard lock(mutex_);
+  suspended_ = false;
+  freezer_.thaw_all(descendants_);
+  apply_and_wake();
+}
+
+void Gate::release() {
+  const std::lock_guard lock(mutex_);
+  if (released_) return;
+  released_ = true;
+  suspended_ = paused_ = false;
+  freezer_.thaw_all(descendants_);
+  apply_and_wake();
+}
+
+bool Gate::is_open() const {
+  const std::lock_guard lock(mutex_);
+  return !paused_ && !suspended_;
+}
+
+Duration Gate::time_open() const {
+  const std::lock_guard lock(mutex_);
+  return time_open_ + (paused_ ? 0ns : clock_now() - changed_at_);
+}
+
+void Gate::enforce() {
+  const std::lock_guard lock(mutex_);
+  if (paused_ && !suspended_) freezer_.refreeze();
+}
+
+}  // namespace cotenant::job

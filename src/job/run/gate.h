@@ -1,0 +1,71 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "job/protocol/page.h"
+#include "job/run/freezer.h"
+
+namespace cotenant::job {
+
+// Applies the server's orders to the job. Its thread does nothing but wait for them, so that a
+// pause never queues behind slower work. Any thread may call the rest.
+class Gate {
+ public:
+  // `attention` is an eventfd, written when the tree or the job's cores need a look.
+  Gate(bool pause_without_server, int attention);
+  ~Gate();
+
+  // Null when the server has gone.
+  void follow(std::shared_ptr<const PageReader> page);
+  void set_descendants(const Descendants& descendants);
+
+  // Lets the job run now so that it can take a signal. For `duration` after that, a hold is
+  // ignored and the job gets at least half of the time, so that it can save its work and end.
+  void make_way(Duration duration);
+
+  // Ctrl-Z, and `fg` or `bg`. A suspended job stays stopped whatever the server says.
+  void suspend(pid_t leader);
+  void unsuspend();
+
+  // Continues everything, for good.
+  void release();
+
+  bool is_open() const;
+  Duration time_open() const;
+
+  // Stops again what someone has continued during a pause.
+  void enforce();
+
+ private:
+  void run();
+  bool should_pause(Time now, Time& recheck);
+  Time apply(Time now);
+  void apply_and_wake();
+  void ask_for_attention() const;
+
+  const bool pause_without_server_;
+  const int attention_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::shared_ptr<const PageReader> page_;
+  Descendants descendants_;
+  Freezer freezer_;
+  bool paused_ = false;
+  bool suspended_ = false;
+  bool released_ = false;
+  Time changed_at_;
+  Duration time_open_{0};
+  Time turn_until_{0};
+  Time urgent_until_{0};
+  uint32_t renewals_ = 0;
+  Time renewed_at_{0};
+  uint32_t cores_sequence_ = 0;
+
+  std::thread thread_;
+};
+
+}  // namespace cotenant::job

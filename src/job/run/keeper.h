@@ -1,0 +1,21 @@
+#pragma once
+
+#include "job/run/launch.h"
+#include "job/run/options.h"
+#include "job/run/server_link.h"
+
+namespace cotenant::job {
+
+// The keeper: the child of `run` and the parent of the job. It starts the command, applies the
+// server's orders to all of its descendants, and ends when they have.
+//
+// It is a process of its own, outside the terminal's process group, because a stopped job needs
+// someone to continue it whoever is killed. If `run` dies the keeper does that, and if the keeper
+// dies `run` does. They talk over `front`:
+//
+//   run to keeper   signal {number, forward}; suspend; continue
+//   keeper to run   started {pid}; suspended; ended {status, evicted, lingers}
+int keep(const RunOptions& options, ServerLink link, Channel front,
+         const InheritedSignals& inherited);
+
+}  // namespace cotenant::job

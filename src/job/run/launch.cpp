@@ -1,0 +1,36 @@
+#include "job/run/launch.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+
+#include "job/run/options.h"
+#include "util/error.h"
+
+namespace cotenant::job {
+
+pid_t launch(std::vector<std::string> command, const Confinement& confinement,
+             const InheritedSignals& inherited) {
+  const pid_t child = ::fork();
+  if (child < 0) throw_errno("cannot start the job");
+  if (child > 0) return child;
+
+  // If memory runs out before the server can act, the kernel takes training first.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
+  confinement.apply_to_thread(0, true);
+  ::sigaction(SIGCHLD, &inherited.on_child, nullptr);
+  ::sigprocmask(SIG_SETMASK, &inherited.mask, nullptr);
+
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  ::execvp(arguments[0], arguments.data());
+  const int cause = errno;
+  say(fmt::format("{}: {}", command[0], std::strerror(cause)));
+  ::_exit(cause == ENOENT ? 127 : 126);
+}
+
+}  // namespace cotenant::job

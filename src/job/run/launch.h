@@ -1,0 +1,24 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <string>
+#include <vector>
+
+#include "job/run/confinement.h"
+
+namespace cotenant::job {
+
+// The signal state that `run` was started with, which the job must start with too.
+struct InheritedSignals {
+  sigset_t mask;
+  struct sigaction on_child;
+};
+
+// Starts the command as a child, confined from its first instruction. If it cannot be run, the
+// child says why and exits as a shell's would, with 126 or 127.
+pid_t launch(std::vector<std::string> command, const Confinement& confinement,
+             const InheritedSignals& inherited);
+
+}  // namespace cotenant::job

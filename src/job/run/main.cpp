@@ -1,0 +1,169 @@
+// `cotenant run`: the process that the user's shell waits for. It stands for the job, as `nice` or
+// `time` would, and leaves the work to the keeper.
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "job/run/freezer.h"
+#include "job/run/keeper.h"
+#include "util/error.h"
+
+namespace cotenant::job {
+namespace {
+
+constexpr int kEvicted = 75;  // EX_TEMPFAIL: try again later.
+constexpr int kRetryMs = 100;
+
+sigset_t set_of(std::initializer_list<int> signals) {
+  sigset_t set;
+  ::sigemptyset(&set);
+  for (const int signal : signals) ::sigaddset(&set, signal);
+  return set;
+}
+
+// Lets a blocked signal have its usual effect on this process.
+void take_signal(int signal) {
+  const sigset_t one = set_of({signal});
+  ::raise(signal);
+  ::sigprocmask(SIG_UNBLOCK, &one, nullptr);
+  ::sigprocmask(SIG_BLOCK, &one, nullptr);
+}
+
+// A shell stops a script after Ctrl-C only if its child died of the signal, so we do too.
+int end_as(int status) {
+  if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
+  const rlimit no_core{0, 0};
+  ::setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(WTERMSIG(status), SIG_DFL);
+  take_signal(WTERMSIG(status));
+  return 128 + WTERMSIG(status);
+}
+
+std::optional<signalfd_siginfo> next_signal(const Descriptor& signals) {
+  signalfd_siginfo info;
+  return ::read(signals.get(), &info, sizeof info) > 0 ? std::optional(info) : std::nullopt;
+}
+
+// The terminal sends its signals to the whole process group, so the job has those already. A
+// hang-up goes to the session's leader alone.
+bool needs_forwarding(const signalfd_siginfo& info) {
+  return info.ssi_code != SI_KERNEL || (info.ssi_signo == SIGHUP && ::getsid(0) == ::getpid());
+}
+
+// The keeper has died, and its descendants are now ours.
+int take_over(pid_t leader, const Descriptor& signals) {
+  Tree tree;
+  Freezer().thaw_all(tree.scan());
+  say("the job's keeper has died; the job runs on, no longer governed");
+  while (true) {
+    int status = 0;
+    pid_t ended = 0;
+    while ((ended = ::waitpid(-1, &status, WNOHANG)) > 0) {
+      if (ended == leader) return end_as(status);
+    }
+    if (ended < 0) return 1;
+    pollfd watched{signals.get(), POLLIN, 0};
+    ::poll(&watched, 1, kRetryMs);
+    while (const auto info = next_signal(signals)) {
+      const int signal = static_cast<int>(info->ssi_signo);
+      if (needs_forwarding(*info) && leader > 0) ::kill(leader, signal);
+      if (signal == SIGTSTP) take_signal(SIGTSTP);
+    }
+  }
+}
+
+void relay(const signalfd_siginfo& info, const Channel& keeper) {
+  if (info.ssi_signo == SIGTSTP) {
+    keeper.send({"suspend"});
+  } else if (info.ssi_signo == SIGCONT) {
+    keeper.send({"continue"});
+  } else {
+    keeper.send({"signal",
+                 {{"number", std::to_string(info.ssi_signo)},
+                  {"forward", needs_forwarding(info) ? "1" : "0"}}});
+  }
+}
+
+int stand_for_job(pid_t keeper_pid, Channel keeper, const Descriptor& signals) {
+  pid_t leader = 0;
+  while (keeper.is_open()) {
+    pollfd watched[] = {{signals.get(), POLLIN, 0}, {keeper.fd(), POLLIN, 0}};
+    ::poll(watched, std::size(watched), -1);
+    while (const auto info = next_signal(signals)) relay(*info, keeper);
+    while (const std::optional<Message> message = keeper.receive()) {
+      if (message->verb == "started") {
+        leader = static_cast<pid_t>(message->number("pid").value_or(0));
+      } else if (message->verb == "suspended") {
+        // Only now may the shell take the terminal back. This returns at `fg` or `bg`, or at once
+        // where there is no shell to continue us.
+        take_signal(SIGTSTP);
+        keeper.send({"continue"});
+      } else if (message->verb == "ended") {
+        if (!message->flag("lingers")) ::waitpid(keeper_pid, nullptr, 0);
+        if (message->flag("evicted")) return kEvicted;
+        return end_as(static_cast<int>(message->number("status").value_or(0)));
+      }
+    }
+  }
+  ::waitpid(keeper_pid, nullptr, 0);
+  return take_over(leader, signals);
+}
+
+int run(const RunOptions& options) {
+  ServerLink link(options);
+  for (link.poll(); !link.page(); link.poll()) {
+    if (const std::optional<Eviction> eviction = link.take_eviction()) {
+      say("evicted: " + eviction->reason);
+      return kEvicted;
+    }
+    pollfd watched{link.fd(), POLLIN, 0};
+    ::poll(&watched, 1, kRetryMs);
+  }
+
+  InheritedSignals inherited{};
+  const sigset_t relayed = set_of(
+      {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGTSTP, SIGCONT});
+  ::sigprocmask(SIG_BLOCK, &relayed, &inherited.mask);
+  struct sigaction only_exits{};
+  only_exits.sa_handler = SIG_DFL;
+  only_exits.sa_flags = SA_NOCLDSTOP;
+  ::sigaction(SIGCHLD, &only_exits, &inherited.on_child);
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+  int ends[2];
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) throw_errno("socketpair");
+  Channel to_keeper{Descriptor(ends[0])};
+  Channel to_front{Descriptor(ends[1])};
+  const pid_t keeper = ::fork();
+  if (keeper < 0) throw_errno("cannot start the job");
+  if (keeper == 0) {
+    to_keeper.close();
+    return keep(options, std::move(link), std::move(to_front), inherited);
+  }
+  to_front.close();
+  link.close();
+  std::signal(SIGPIPE, SIG_IGN);
+  const Descriptor signals(::signalfd(-1, &relayed, SFD_CLOEXEC | SFD_NONBLOCK));
+  return stand_for_job(keeper, std::move(to_keeper), signals);
+}
+
+}  // namespace
+}  // namespace cotenant::job
+
+int main(int argc, char** argv) {
+  using namespace cotenant;
+  try {
+    const std::optional<job::RunOptions> options = job::parse_options(argc, argv);
+    return options ? job::run(*options) : 0;
+  } catch (const InputError& error) {
+    job::say(error.what());
+    return 2;
+  } catch (const std::exception& error) {
+    job::say(error.what());
+    return 1;
+  }
+}

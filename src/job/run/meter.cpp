@@ -1,0 +1,60 @@
+#include "job/run/meter.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+namespace cotenant::job {
+namespace {
+
+constexpr Duration kSharedPagesInterval = std::chrono::seconds(10);
+
+double reaped_cpu_s() {
+  rusage used{};
+  ::getrusage(RUSAGE_CHILDREN, &used);
+  return static_cast<double>(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
+         static_cast<double>(used.ru_utime.tv_usec + used.ru_stime.tv_usec) / 1e6;
+}
+
+}  // namespace
+
+// Resident sizes count a page once for each process that shares it. The true figure is slow to
+// read, so it is read now and then, and always before the job is reported as over its limit.
+uint64_t Meter::memory_of(const Descendants& descendants, uint64_t resident, Time now) {
+  const uint64_t estimate = resident - std::min(resident, counted_twice_);
+  const bool over = memory_limit_ > 0 && estimate > memory_limit_;
+  if (!over && now - shared_pages_seen_ < kSharedPagesInterval) return estimate;
+  uint64_t exact = 0;
+  for (const Descendant& each : descendants) {
+    const std::optional<uint64_t> bytes = each.process->proportional_bytes();
+    exact += bytes ? *bytes : each.process->stat().value_or(ProcessStat{}).resident_bytes;
+  }
+  counted_twice_ = resident - std::min(resident, exact);
+  shared_pages_seen_ = now;
+  return exact;
+}
+
+Message Meter::measure(const Descendants& descendants, bool is_open, Duration time_open, Time now) {
+  double cpu_s = reaped_cpu_s();
+  uint64_t resident = 0;
+  int runnable = 0;
+  bool seen_stopped = false;
+  for (const Descendant& each : descendants) {
+    const std::optional<ProcessStat> stat = each.process->stat();
+    if (!stat) continue;
+    cpu_s += stat->cpu_s;
+    resident += stat->resident_bytes;
+    seen_stopped |= stat->state == 'T';
+    if (!is_open) continue;
+    for (const pid_t thread : each.process->threads())
+      runnable += each.process->is_runnable(thread);
+  }
+  if (is_open && (!seen_stopped || runnable > 0)) runnable_ += (runnable - runnable_) / 4;
+  return {"usage",
+          {{"cpu_s", std::to_string(cpu_s)},
+           {"awake_s", std::to_string(to_seconds(time_open))},
+           {"memory", std::to_string(memory_of(descendants, resident, now))},
+           {"runnable", std::to_string(runnable_)}}};
+}
+
+}  // namespace cotenant::job

@@ -1,0 +1,118 @@
+#include "job/run/options.h"
+
+#include <getopt.h>
+#include <unistd.h>
+
+#include "job/protocol/channel.h"
+#include "util/error.h"
+#include "util/signals.h"
+#include "util/text.h"
+
+namespace cotenant::job {
+namespace {
+
+constexpr size_t kLongestName = 128;
+
+constexpr const char* kHelp = R"(Runs a training command on what inference leaves over.
+
+cotenant run [OPTIONS] -- COMMAND...
+
+The command keeps your identity, environment and terminal. `run` exits as it did, or with status 75
+if the job was evicted.
+
+OPTIONS:
+  --socket PATH             The server's job socket
+  --name NAME               What `cotenant jobs` calls the job
+  --memory SIZE             Host memory for the whole process tree, such as 8G. The job waits
+                            until that much is free, and is evicted if it takes more
+  --gpus N                  GPUs that the job needs; a server on CPU cores ignores it
+  --gpu-memory SIZE         Memory on each GPU; a server on CPU cores ignores it
+  --stop-signal SIGNAL      What eviction sends first (default: the server's, SIGTERM)
+  --grace SECONDS           How long eviction waits before it kills (default: the server's, 30)
+  --without-server run|pause  What the job does while its server is away (default: run)
+  -h, --help                Print this help
+)";
+
+constexpr option kOptions[] = {{"socket", required_argument, nullptr, 's'},
+                               {"name", required_argument, nullptr, 'n'},
+                               {"memory", required_argument, nullptr, 'm'},
+                               {"gpus", required_argument, nullptr, 'g'},
+                               {"gpu-memory", required_argument, nullptr, 'G'},
+                               {"stop-signal", required_argument, nullptr, 'k'},
+                               {"grace", required_argument, nullptr, 't'},
+                               {"without-server", required_argument, nullptr, 'w'},
+                               {"help", no_argument, nullptr, 'h'},
+                               {}};
+
+[[noreturn]] void refuse_option(const std::string& typed) {
+  std::vector<std::string> known;
+  for (const option& candidate : kOptions) {
+    if (candidate.name != nullptr) known.push_back(std::string("--") + candidate.name);
+  }
+  throw InputError("unknown option '{}'{}", typed, suggestion(typed, known));
+}
+
+void set_option(RunOptions& options, const option& which, const std::string& value) {
+  const auto expect = [&](bool valid, const char* expected) {
+    if (!valid) throw InputError("--{}: expected {}, found '{}'", which.name, expected, value);
+  };
+  switch (which.val) {
+    case 's':
+      expect(!value.empty(), "a path");
+      options.socket = value;
+      break;
+    case 'n':
+      expect(!value.empty() && value.size() <= kLongestName, "a name of 1 to 128 bytes");
+      options.name = value;
+      break;
+    case 'm':
+    case 'G':
+      expect(parse_bytes(value) >= uint64_t{1} << 20, "a size of at least 1M, such as 512M or 8G");
+      if (which.val == 'm') options.memory = *parse_bytes(value);
+      break;
+    case 'g':
+      expect(parse_integer(value) >= 0, "a whole number");
+      break;
+    case 'k':
+      options.stop_signal = parse_signal(value);
+      expect(options.stop_signal.has_value(), "a signal such as SIGTERM");
+      break;
+    case 't':
+      options.grace_s = parse_number(value);
+      expect(options.grace_s >= 0.0, "a number of seconds");
+      break;
+    default:
+      expect(value == "run" || value == "pause", "run or pause");
+      options.pause_without_server = value == "pause";
+  }
+}
+
+}  // namespace
+
+std::optional<RunOptions> parse_options(int argc, char** argv) {
+  RunOptions options{.socket = default_socket_path()};
+  opterr = 0;
+  int index = 0;
+  for (int key = 0; (key = ::getopt_long(argc, argv, "+:h", kOptions, &index)) != -1;) {
+    if (key == 'h') {
+      fmt::print("{}", kHelp);
+      return std::nullopt;
+    }
+    if (key == ':') throw InputError("{} needs a value", argv[optind - 1]);
+    if (key == '?') refuse_option(argv[optind - 1]);
+    set_option(options, kOptions[index], optarg);
+  }
+  options.command.assign(argv + optind, argv + argc);
+  if (options.command.empty()) {
+    throw InputError("name a command to run: cotenant run [OPTIONS] -- COMMAND...");
+  }
+  return options;
+}
+
+void say(const std::string& line) {
+  const std::string text = "cotenant run: " + printable(line) + '\n';
+  // Nothing can be done about a closed standard error, and it must not end the job.
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, text.data(), text.size());
+}
+
+}  // namespace cotenant::job

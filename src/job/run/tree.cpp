@@ -1,0 +1,60 @@
+#include "job/run/tree.h"
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <map>
+#include <unordered_set>
+
+#include "util/files.h"
+
+namespace cotenant::job {
+namespace {
+
+// The last field of /proc/loadavg is the id that the kernel gave out last.
+std::string newest_id() {
+  const std::string load = try_read_file("/proc/loadavg").value_or("");
+  return load.substr(load.rfind(' ') + 1);
+}
+
+}  // namespace
+
+bool Tree::may_have_grown() const { return newest_id() != newest_id_; }
+
+const Descendants& Tree::scan() {
+  newest_id_ = newest_id();
+  std::erase_if(descendants_, [](const Descendant& known) {
+    return !known.process->signal(0) && errno == ESRCH;
+  });
+  std::unordered_set<pid_t> ours = {::getpid()};
+  for (const Descendant& known : descendants_) ours.insert(known.process->pid());
+
+  std::unordered_map<pid_t, ino_t> strangers;
+  std::multimap<pid_t, std::pair<pid_t, ino_t>> unknown_by_parent;
+  for (const auto& [pid, inode] : list_ids("/proc")) {
+    if (ours.contains(pid)) continue;
+    if (const auto seen = strangers_.find(pid); seen != strangers_.end() && seen->second == inode) {
+      strangers.insert(*seen);
+    } else if (const auto stat = read_stat(fmt::format("/proc/{}", pid))) {
+      unknown_by_parent.insert({stat->parent, {pid, inode}});
+    }
+  }
+
+  for (std::vector<pid_t> parents(ours.begin(), ours.end()); !parents.empty();) {
+    const pid_t parent = parents.back();
+    parents.pop_back();
+    while (const auto child = unknown_by_parent.extract(parent)) {
+      parents.push_back(child.mapped().first);
+      descendants_.push_back({std::make_shared<Process>(parents.back()), parent});
+    }
+  }
+  // A process is a stranger for certain only if its parent is: one whose parent has just gone may
+  // be on its way to us, and is looked at again.
+  for (const auto& [parent, child] : unknown_by_parent) {
+    if (parent == 0 || strangers.contains(parent)) strangers.insert(child);
+  }
+  strangers_ = std::move(strangers);
+  return descendants_;
+}
+
+}  // namespace cotenant::job
