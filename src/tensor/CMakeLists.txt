@@ -1,0 +1,1 @@
+cotenant_library(tensor PUBLIC cotenant::util)

@@ -1,0 +1,49 @@
+#include <fmt/ranges.h>
+
+#include "wire/infer_body.h"
+#include "wire/json_tensor.h"
+#include "wire/json_text.h"
+
+namespace cotenant::wire {
+namespace {
+
+void append_tensor(EncodedBody& body, const Tensor& tensor, bool binary) {
+  std::string& json = body.json;
+  json += json.back() == '[' ? R"({"name":)" : R"(,{"name":)";
+  append_json_string(json, tensor.name);
+  fmt::format_to(std::back_inserter(json), R"(,"datatype":"{}","shape":[{}],)",
+                 name_of(tensor.type), fmt::join(tensor.shape, ","));
+  if (binary) {
+    json += fmt::format(R"("parameters":{{"binary_data_size":{}}})", tensor.data.size());
+    body.binary.push_back(tensor);
+  } else {
+    append_elements(json += R"("data":)", tensor);
+  }
+  json += '}';
+}
+
+}  // namespace
+
+EncodedBody encode_reply(const std::string& model, const ReplyForm& form,
+                         const std::vector<Tensor>& outputs) {
+  EncodedBody body{R"({"model_name":)"};
+  append_json_string(body.json, model);
+  body.json += R"(,"model_version":"1")";
+  if (form.id) append_json_string(body.json += R"(,"id":)", *form.id);
+  body.json += R"(,"outputs":[)";
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    append_tensor(body, outputs[i], form.binary.empty() ? form.binary_by_default : form.binary[i]);
+  }
+  body.json += "]}";
+  return body;
+}
+
+EncodedBody encode_request(const std::vector<Tensor>& inputs, bool binary) {
+  EncodedBody body{binary ? R"({"parameters":{"binary_data_output":true},"inputs":[)"
+                          : R"({"inputs":[)"};
+  for (const Tensor& input : inputs) append_tensor(body, input, binary);
+  body.json += "]}";
+  return body;
+}
+
+}  // namespace cotenant::wire

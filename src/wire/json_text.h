@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace cotenant::wire {
+
+// Appends text as a JSON string. Bytes that are not UTF-8 become U+FFFD.
+void append_json_string(std::string& out, std::string_view text);
+
+// {"error": message}
+std::string error_body(std::string_view message);
+
+}  // namespace cotenant::wire
