@@ -1,0 +1,2 @@
+cotenant_library(model PUBLIC cotenant::config cotenant::engine cotenant::interference
+  PRIVATE cotenant::wire cotenant::device)

@@ -1,0 +1,50 @@
+#include "model/pairs.h"
+
+#include <algorithm>
+
+#include "model/profiler.h"
+#include "model/timing.h"
+#include "util/log.h"
+
+namespace cotenant {
+namespace {
+
+constexpr size_t kMostPartners = 4;
+constexpr Duration kLeastTime = std::chrono::milliseconds(200);
+
+// The largest profiled size that fits twice.
+int half_of(const DeviceConfig& device) {
+  int half = 0;
+  for (const SliceSize size : sizes_to_profile(device.spec)) {
+    if (2 * size.units <= device.spec.units) half = std::max(half, size.units);
+  }
+  if (half > 0) return half;
+  throw InputError("{}: --pairs needs a device that two slices fit on", device.origin.text());
+}
+
+}  // namespace
+
+std::vector<PairRow> measure_pairs(const Models& models, const DeviceConfig& device) {
+  const int units = half_of(device);
+  const auto halves = cores_by_stream(std::span(device.cores).first(2 * units), 2);
+  std::vector<PairRow> rows;
+  for (size_t a = 0; a < models.size(); ++a) {
+    for (size_t b = a; b < std::min(models.size(), a + kMostPartners); ++b) {
+      log::info("{} beside {}: profiling", models[a]->name(), models[b]->name());
+      std::vector<TimedStream> streams = {
+          {models[a].get(), models[a]->session(halves[0]), halves[0]},
+          {models[b].get(), models[b]->session(halves[1]), halves[1]}};
+      for (const int batch : {1, 2}) {
+        for (TimedStream& stream : streams) stream.batch = stream.model->batches() ? batch : 1;
+        const std::vector<Timing> timings = time_streams(streams, 3, kLeastTime);
+        const auto side = [&](int i) {
+          return PairSide{streams[i].model->name(), units, streams[i].batch, timings[i].typical_ms};
+        };
+        rows.push_back({side(0), side(1), device.spec.name});
+      }
+    }
+  }
+  return rows;
+}
+
+}  // namespace cotenant

@@ -1,0 +1,77 @@
+#include "model/profile_cache.h"
+
+#include <cstdlib>
+#include <fstream>
+
+#include "config/profile_csv.h"
+#include "device/host.h"
+#include "util/files.h"
+#include "util/log.h"
+
+namespace cotenant {
+namespace {
+
+namespace fs = std::filesystem;
+
+size_t digest(std::string_view bytes) { return std::hash<std::string_view>()(bytes); }
+
+fs::path cache_folder() {
+  const auto variable = [](const char* name) -> fs::path {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : "";
+  };
+  if (const fs::path own = variable("COTENANT_CACHE"); !own.empty()) return own;
+  if (const fs::path shared = variable("XDG_CACHE_HOME"); !shared.empty())
+    return shared / "cotenant";
+  return fs::path("/") / variable("HOME") / ".cache/cotenant";
+}
+
+std::string digest_of_file(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string block(size_t{1} << 20, '\0');
+  std::string digests;
+  while (file.read(block.data(), static_cast<std::streamsize>(block.size())).gcount() > 0) {
+    digests += std::to_string(digest({block.data(), static_cast<size_t>(file.gcount())}));
+  }
+  return digests;
+}
+
+// An entry's companion holds its digest. A file cut short at a line's end would otherwise pass.
+fs::path seal_of(fs::path entry) { return entry.replace_extension(".sum"); }
+
+}  // namespace
+
+CachedProfile::CachedProfile(const Model& model, const std::string& conditions) {
+  static const std::string processor = processor_identity();
+  const std::string key =
+      fmt::format("{}|{}|{}|{}|{}", digest_of_file(model.config().path), model.engine().identity(),
+                  processor, model.sample_shape(), conditions);
+  file_ = cache_folder() / "profiles" / fmt::format("{:016x}.csv", digest(key));
+}
+
+std::optional<std::vector<ProfileRow>> CachedProfile::load() const {
+  const std::optional<std::string> content = try_read_file(file_);
+  if (!content) return std::nullopt;
+  try {
+    if (try_read_file(seal_of(file_)) == std::to_string(digest(*content))) {
+      return read_profile_rows(file_);
+    }
+  } catch (const InputError& error) {
+    log::warn("{}", error.what());
+  }
+  log::warn("{} is damaged, and will be measured again", file_.string());
+  return std::nullopt;
+}
+
+void CachedProfile::store(const std::vector<ProfileRow>& rows) const {
+  try {
+    fs::create_directories(file_.parent_path());
+    const std::string content = format_profile_csv(rows);
+    write_file(seal_of(file_), std::to_string(digest(content)));
+    write_file(file_, content);
+  } catch (const std::exception& error) {
+    log::warn("cannot keep the profile for next time: {}", error.what());
+  }
+}
+
+}  // namespace cotenant

@@ -1,0 +1,81 @@
+#include "model/timing.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <numeric>
+
+#include "device/host.h"
+#include "util/clock.h"
+#include "util/scheduling.h"
+
+namespace cotenant {
+namespace {
+
+// Enough to know a quick model by, however much time is left.
+constexpr size_t kPlentyOfRuns = 40;
+
+// The kernel counts busy time in ticks of 10 ms.
+constexpr Duration kCountingError = std::chrono::milliseconds(25);
+constexpr double kToleratedCores = 0.15;
+constexpr double kToleratedFraction = 0.03;
+
+Timing summarise(std::vector<double> runs_ms) {
+  std::ranges::sort(runs_ms);
+  const size_t quarter = (runs_ms.size() + 1) / 4;
+  const double middle = std::accumulate(runs_ms.begin() + quarter, runs_ms.end() - quarter, 0.0);
+  return {middle / static_cast<double>(runs_ms.size() - 2 * quarter), runs_ms.front()};
+}
+
+}  // namespace
+
+std::vector<Timing> time_streams(const std::vector<TimedStream>& streams, int least_runs,
+                                 Duration least_time) {
+  // A stream that has been timed runs on, so that the others are never timed alone.
+  std::atomic<int> unfinished = static_cast<int>(streams.size());
+  const auto time_one = [&](const TimedStream& stream) {
+    std::vector<double> runs_ms;
+    try {
+      pin_thread({stream.cores.front()});
+      const std::vector<Tensor> inputs = stream.model->sample(stream.batch);
+      const auto run = [&] { stream.session->run(inputs, stream.model->output_names()); };
+      run();  // The first run of a shape plans its memory.
+      for (const Time end = clock_now() + least_time;
+           static_cast<int>(runs_ms.size()) < least_runs ||
+           (clock_now() < end && runs_ms.size() < kPlentyOfRuns);) {
+        const Time start = clock_now();
+        run();
+        runs_ms.push_back(to_ms(clock_now() - start));
+      }
+      for (--unfinished; unfinished > 0;) run();
+    } catch (...) {
+      --unfinished;
+      throw;
+    }
+    return summarise(std::move(runs_ms));
+  };
+  std::vector<std::future<Timing>> running;
+  running.reserve(streams.size());
+  for (const TimedStream& stream : streams) {
+    running.push_back(std::async(std::launch::async, time_one, std::cref(stream)));
+  }
+  std::vector<Timing> timings;
+  timings.reserve(streams.size());
+  for (std::future<Timing>& one : running) timings.push_back(one.get());
+  return timings;
+}
+
+IdleCheck::IdleCheck(std::vector<int> cores)
+    : cores_(std::move(cores)),
+      started_(clock_now()),
+      busy_(busy_time(cores_)),
+      own_(process_cpu_time()) {}
+
+bool IdleCheck::others_were_idle() const {
+  const Duration others = busy_time(cores_) - busy_ - (process_cpu_time() - own_);
+  const double tolerated =
+      kToleratedCores + kToleratedFraction * static_cast<double>(cores_.size());
+  return others <= kCountingError + scaled(clock_now() - started_, tolerated);
+}
+
+}  // namespace cotenant

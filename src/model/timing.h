@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "model/model.h"
+
+namespace cotenant {
+
+// One model running batches of its sample, over and over, on one stream's cores.
+struct TimedStream {
+  const Model* model;
+  std::shared_ptr<const Session> session;
+  std::vector<int> cores;
+  int batch;
+};
+
+struct Timing {
+  double typical_ms;  // The mean of the middle half of the runs.
+  double least_ms;
+};
+
+// Runs the streams side by side, each on a pinned thread, until all have been timed at least
+// `least_runs` times and for `least_time`.
+std::vector<Timing> time_streams(const std::vector<TimedStream>& streams, int least_runs,
+                                 Duration least_time);
+
+// Tells whether other programs used some cores since it was made.
+class IdleCheck {
+ public:
+  explicit IdleCheck(std::vector<int> cores);
+  bool others_were_idle() const;
+
+ private:
+  std::vector<int> cores_;
+  Time started_;
+  Duration busy_;
+  Duration own_;
+};
+
+}  // namespace cotenant
