@@ -1,11 +1,14 @@
 #include "cli/command.h"
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
-#include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <map>
 
 #include "util/error.h"
+#include "util/files.h"
 #include "util/text.h"
 
 namespace cotenant::cli {
@@ -44,6 +47,14 @@ int run(Command& command) {
   } catch (const std::exception& error) {
     return report(error.what(), kFailure);
   }
+}
+
+// `run` is a program of its own, which has no heavy libraries and reads its own arguments.
+int become_run(char** arguments) {
+  std::string program = program_folder() / "cotenant-run";
+  arguments[0] = program.data();
+  ::execv(program.c_str(), arguments);
+  return report(fmt::format("cannot start {}: {}", program, std::strerror(errno)), kFailure);
 }
 
 }  // namespace
@@ -116,7 +127,8 @@ int dispatch(int argc, char** argv) {
   CLI::App app("Serves models within their SLOs, and gives what is left to training.", "cotenant");
   app.set_version_flag("--version", "cotenant " COTENANT_VERSION);
   app.require_subcommand(1);
-  std::vector<std::string> names;
+  app.add_subcommand("run", "Run a training command on what inference leaves over");
+  std::vector<std::string> names = {"run"};
   for (auto& [name, entry] : registry()) {
     Arguments arguments(*app.add_subcommand(name, entry.summary));
     entry.command->declare(arguments);
@@ -127,9 +139,10 @@ int dispatch(int argc, char** argv) {
     return kBadInput;
   }
   const std::string name = argv[1];
-  if (!name.starts_with('-') && !registry().contains(name)) {
+  if (!name.starts_with('-') && std::ranges::count(names, name) == 0) {
     return report(fmt::format("unknown command '{}'{}", name, suggestion(name, names)), kBadInput);
   }
+  if (name == "run") return become_run(argv + 1);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -1,0 +1,83 @@
+#include <algorithm>
+
+#include "cli/command.h"
+#include "config/pairs_csv.h"
+#include "config/profile_csv.h"
+#include "device/resolve.h"
+#include "model/pairs.h"
+#include "model/profiler.h"
+#include "util/files.h"
+#include "util/log.h"
+
+namespace cotenant::cli {
+namespace {
+
+void warn_of_unreachable_slo(const ModelSpec& model, const std::vector<ProfileRow>& rows) {
+  const ProfileRow& best = *std::ranges::min_element(rows, {}, &ProfileRow::latency_ms);
+  if (!model.slo_ms || best.latency_ms <= *model.slo_ms) return;
+  log::warn("{} cannot meet its SLO of {:g} ms even alone; the best that it can do is {:g} ms",
+            model.name, *model.slo_ms, best.latency_ms);
+}
+
+// A long measurement should not end in finding that it has nowhere to go.
+void check_writable(const std::optional<std::string>& file) {
+  if (!file) return;
+  const std::filesystem::path folder = std::filesystem::absolute(*file).parent_path();
+  if (std::filesystem::is_directory(*file))
+    throw InputError("{}: cannot write: it is a folder", *file);
+  if (!std::filesystem::is_directory(folder)) {
+    throw InputError("{}: cannot write: there is no folder {}", *file, folder.string());
+  }
+}
+
+class Profile : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.add("config", config_, "The configuration file").required().shown_as("CONFIG");
+    arguments.add("-o,--output", output_, "Write the profile CSV here, not to standard output")
+        .shown_as("FILE");
+    arguments.add("--pairs", pairs_, "Also measure models side by side, for interference")
+        .shown_as("FILE");
+  }
+
+  int run() override {
+    Config config = read_config(config_);
+    resolve_real_devices(config);
+    check_writable(output_);
+    check_writable(pairs_);
+    const Models models = load_models(config);
+    std::vector<ProfileRow> rows;
+    std::vector<PairRow> pairs;
+    for (const DeviceConfig& device : config.devices) {
+      Profiler profiler(device, [](bool /*held*/) {});
+      for (const auto& model : models) {
+        if (!model->has_sample()) {
+          throw InputError("{}: model '{}' needs sample_inputs to be profiled",
+                           model->config().origin.text(), model->name());
+        }
+        const std::vector<ProfileRow> measured = profiler.measure(*model);
+        warn_of_unreachable_slo(model->config().spec, measured);
+        rows.insert(rows.end(), measured.begin(), measured.end());
+      }
+      if (pairs_) std::ranges::copy(measure_pairs(models, device), std::back_inserter(pairs));
+    }
+    if (pairs_) write_file(*pairs_, format_pairs_csv(pairs));
+    if (output_) {
+      write_file(*output_, format_profile_csv(rows));
+    } else {
+      fmt::print("{}", format_profile_csv(rows));
+    }
+    return kSuccess;
+  }
+
+ private:
+  std::string config_;
+  std::optional<std::string> output_;
+  std::optional<std::string> pairs_;
+};
+
+const Registration kProfile("profile", "Measure models' latency and memory by batch and slice size",
+                            std::make_unique<Profile>());
+
+}  // namespace
+}  // namespace cotenant::cli

@@ -1,0 +1,138 @@
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "cli/command.h"
+#include "cli/job_table.h"
+#include "client/remote_model.h"
+#include "util/error.h"
+#include "util/text.h"
+
+namespace cotenant::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string verdict(const Json& model) {
+  const Json& recent = model.at("recent");
+  if (model.at("slo_ms").is_null()) return "no SLO";
+  if (recent.at("requests") == 0) return "idle";
+  const bool held =
+      100 * recent.at("attainment").get<double>() >= model.at("percentile").get<double>();
+  return held ? "within SLO" : "MISSING SLO";
+}
+
+std::string model_table(const Json& models) {
+  std::vector<std::vector<std::string>> rows = {
+      {"model", "req/s", "p99 ms", "SLO ms", "on time", "since start", "requests", ""}};
+  for (const auto& [name, model] : models.items()) {
+    const Json& recent = model.at("recent");
+    const bool idle = recent.at("requests") == 0;
+    const auto percent = [](const Json& of) {
+      return of.at("requests") == 0
+                 ? "-"
+                 : fmt::format("{:.2f}%", 100 * of.at("attainment").get<double>());
+    };
+    rows.push_back(
+        {name, fmt::format("{:.1f}", model.at("rate").get<double>()),
+         idle ? "-" : fmt::format("{:.1f}", recent.at("p99_ms").get<double>()),
+         model.at("slo_ms").is_null() ? "-" : fmt::format("{:g}", model.at("slo_ms").get<double>()),
+         percent(recent), percent(model), model.at("requests").dump(), verdict(model)});
+  }
+  return format_table(rows);
+}
+
+std::string slice_table(const Json& devices) {
+  std::vector<std::vector<std::string>> rows = {{"slice", "streams", "models (batch cap)"}};
+  for (const Json& device : devices) {
+    const std::vector<int> cores = device.at("cores");
+    auto next = cores.begin();
+    for (const Json& slice : device.at("slices")) {
+      std::vector<std::string> models;
+      for (const Json& model : slice.at("models")) {
+        models.push_back(
+            fmt::format("{} ({})", model.at("name").get<std::string>(), model.at("batch").dump()));
+      }
+      const auto first = std::exchange(next, next + slice.at("units").get<int>());
+      rows.push_back({fmt::format("cores {}", fmt::join(first, next, ",")),
+                      slice.at("streams").dump(), fmt::format("{}", fmt::join(models, ", "))});
+    }
+    if (next == cores.end()) continue;
+    rows.push_back(
+        {fmt::format("cores {}", fmt::join(next, cores.end(), ",")), "-", "free for training"});
+  }
+  return format_table(rows);
+}
+
+std::string screen(const Json& status) {
+  std::string text = fmt::format("{}; training policy {}; figures are for the last 5 to 10 s\n\n",
+                                 status.at("ready") == true ? "ready" : "not ready",
+                                 status.at("policy").get<std::string>());
+  text += model_table(status.at("models")) + '\n' + slice_table(status.at("devices")) + '\n' +
+          job_table(status.at("jobs"));
+  for (const Json& device : status.at("devices")) {
+    if (device.at("governor").at("overloaded") != true) continue;
+    text += fmt::format("\ndevice {} is overloaded: inference misses even with no job running\n",
+                        device.at("device").dump());
+  }
+  for (const Json& warning : status.at("warnings")) {
+    text += fmt::format("\nwarning: {}\n", printable(warning.get<std::string>()));
+  }
+  return text;
+}
+
+class Status : public Command {
+ public:
+  void declare(Arguments& arguments) override {
+    arguments.add("--url", url_, "The server");
+    arguments.add("-H,--header", headers_, "A header to send, as 'Name: value'");
+    arguments.flag("--json", json_, "Print JSON; with --watch, one object a line");
+    arguments.flag("--watch", watch_, "Keep the view up to date, until Ctrl-C");
+    arguments.add("--interval", interval_s_, "Seconds between updates").range(0.05, 3600);
+  }
+
+  int run() override {
+    const client::Target target(url_, headers_);
+    std::string text = view(target);
+    const bool redraws = watch_ && !json_ && ::isatty(STDOUT_FILENO) == 1;
+    while (true) {
+      fmt::print("{}{}", redraws ? "\x1b[H\x1b[2J" : "", text);
+      if (!watch_) return kSuccess;
+      if (!redraws && !json_) fmt::print("\n");
+      if (std::fflush(stdout) != 0) return kFailure;
+      std::this_thread::sleep_for(from_seconds(interval_s_));
+      try {
+        text = view(target);
+      } catch (const std::runtime_error& error) {
+        // The server may only be restarting.
+        text = json_ ? "" : printable(error.what()) + '\n';
+      }
+    }
+  }
+
+ private:
+  std::string view(const client::Target& target) const {
+    const client::Response response =
+        client::fetch(target, target.request("GET", "/cotenant/status"));
+    const Json status = Json::parse(response.body, nullptr, false);
+    if (response.status != 200 || !status.contains("models")) {
+      throw std::runtime_error(
+          fmt::format("{} is not a cotenant server: {}", url_, client::error_of(response)));
+    }
+    return json_ ? status.dump(watch_ ? -1 : 2) + '\n' : screen(status);
+  }
+
+  std::string url_ = "http://127.0.0.1:8000";
+  std::vector<std::string> headers_;
+  bool json_ = false;
+  bool watch_ = false;
+  double interval_s_ = 1;
+};
+
+const Registration kStatus("status", "Show a server's models, slices and jobs",
+                           std::make_unique<Status>());
+
+}  // namespace
+}  // namespace cotenant::cli

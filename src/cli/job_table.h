@@ -1,0 +1,11 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+namespace cotenant::cli {
+
+// The server's list of jobs, for a terminal.
+std::string job_table(const nlohmann::ordered_json& jobs);
+
+}  // namespace cotenant::cli

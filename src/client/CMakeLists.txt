@@ -1,0 +1,1 @@
+cotenant_library(client PUBLIC cotenant::stats cotenant::wire cotenant::policy PRIVATE cotenant::config)

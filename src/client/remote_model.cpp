@@ -1,0 +1,105 @@
+#include "client/remote_model.h"
+
+#include <nlohmann/json.hpp>
+
+#include "tensor/made_up.h"
+#include "wire/infer_body.h"
+#include "wire/input_data.h"
+
+namespace cotenant::client {
+namespace {
+
+using nlohmann::json;
+
+// Null where the body is not a JSON object.
+json object_in(const Response& response) {
+  json parsed = json::parse(response.body, nullptr, false);
+  return parsed.is_object() ? parsed : json();
+}
+
+json get(const Target& target, const std::string& path) {
+  return object_in(fetch(target, target.request("GET", path)));
+}
+
+std::vector<TensorSpec> inputs_of(const Target& target, const std::string& model) {
+  const Response response = fetch(target, target.request("GET", model_path(model)));
+  if (response.status == 404 || response.status == 400) {
+    throw InputError("--model: {} says: {}", target.url(), error_of(response));
+  }
+  if (response.status != 200) {
+    throw std::runtime_error(fmt::format("{} says: {}", target.url(), error_of(response)));
+  }
+  try {
+    std::vector<TensorSpec> inputs;
+    const json metadata = object_in(response);
+    for (const json& input : metadata.at("inputs")) {
+      inputs.push_back({input.at("name"),
+                        parse_data_type(input.at("datatype").get<std::string>()).value(),
+                        input.at("shape").get<Shape>()});
+    }
+    return inputs;
+  } catch (const std::exception&) {
+    throw std::runtime_error(fmt::format(
+        "{} does not describe the inputs of '{}' as the protocol says", target.url(), model));
+  }
+}
+
+bool offers_binary(const Target& target) {
+  const json extensions = get(target, "/v2")["extensions"];
+  return std::find(extensions.begin(), extensions.end(), "binary_tensor_data") != extensions.end();
+}
+
+std::string request_for(const Target& target, const std::string& model,
+                        const std::vector<Tensor>& inputs, bool binary) {
+  wire::EncodedBody body = wire::encode_request(inputs, binary);
+  const std::string headers =
+      binary ? fmt::format("Content-Type: application/octet-stream\r\n{}: {}\r\n",
+                           wire::kJsonLengthHeader, body.json.size())
+             : "Content-Type: application/json\r\n";
+  for (const Tensor& tensor : body.binary) body.json += tensor.data;
+  return target.request("POST", model_path(model) + "/infer", headers, body.json);
+}
+
+}  // namespace
+
+std::string error_of(const Response& response) {
+  if (response.status == 0) return response.body;
+  const json error = object_in(response)["error"];
+  return fmt::format("{} {:.300}", response.status,
+                     error.is_string() ? error.get<std::string>() : response.body);
+}
+
+std::vector<std::string> infer_requests(const Target& target, const std::string& model,
+                                        const std::filesystem::path& input_data, bool binary) {
+  const std::vector<TensorSpec> specs = inputs_of(target, model);
+  binary = binary && offers_binary(target);
+  std::vector<std::string> requests;
+  if (!input_data.empty()) {
+    for (const std::vector<Tensor>& inputs : wire::read_input_data(input_data, specs)) {
+      requests.push_back(request_for(target, model, inputs, binary));
+    }
+    return requests;
+  }
+  // Where no axis is free but the batch, there is no shape to get wrong.
+  const bool shapes_known = std::ranges::all_of(specs, [](const TensorSpec& spec) {
+    return spec.shape.empty() || std::count(spec.shape.begin() + 1, spec.shape.end(), -1) == 0;
+  });
+  std::string first_refusal;
+  for (int guess = 0; guess < kInputGuesses; ++guess) {
+    requests = {request_for(target, model, made_up_inputs(specs, guess, 1), binary)};
+    if (shapes_known) return requests;
+    const Response response = fetch(target, requests[0]);
+    if (response.status == 200 || response.status == 503) return requests;
+    if (guess == 0) first_refusal = error_of(response);
+  }
+  throw InputError("model '{}' refuses made-up inputs, so give --input-data. It said: {}", model,
+                   first_refusal);
+}
+
+std::optional<double> slo_on_server(const Target& target, const std::string& model) {
+  if (get(target, "/v2")["name"] != "cotenant") return std::nullopt;
+  const json slo = get(target, "/cotenant/status")["models"][model]["slo_ms"];
+  return slo.is_number() ? std::optional(slo.get<double>()) : std::nullopt;
+}
+
+}  // namespace cotenant::client

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/http_client.h"
+
+namespace cotenant::client {
+
+// The message of an error reply.
+std::string error_of(const Response& response);
+
+// Whole infer requests for a model on any server of the protocol: one for each entry of
+// `input_data`, or else one that is made up and that the model was seen to accept. Tensors are
+// binary if the server offers that and `binary` allows it.
+std::vector<std::string> infer_requests(const Target& target, const std::string& model,
+                                        const std::filesystem::path& input_data, bool binary);
+
+// The model's SLO, if the server is a cotenant and the model has one.
+std::optional<double> slo_on_server(const Target& target, const std::string& model);
+
+}  // namespace cotenant::client

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace cotenant::client {
+
+// A server, and the headers that every request to it carries.
+class Target {
+ public:
+  // `url` is [http://]HOST[:PORT][/PREFIX], and each header is "Name: value". Throws InputError.
+  Target(const std::string& url, const std::vector<std::string>& headers);
+
+  const std::string& url() const { return url_; }
+  const std::string& host() const { return host_; }
+  const std::string& port() const { return port_; }
+
+  // A whole HTTP/1.1 request. `headers` are whole lines.
+  std::string request(const char* method, const std::string& path, const std::string& headers = "",
+                      const std::string& body = "") const;
+
+ private:
+  std::string url_;
+  std::string host_;
+  std::string port_;
+  std::string prefix_;
+  std::string headers_;
+};
+
+// /v2/models/NAME, with the name percent-encoded.
+std::string model_path(const std::string& name);
+
+}  // namespace cotenant::client

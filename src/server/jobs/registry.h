@@ -1,0 +1,55 @@
+#pragma once
+
+#include <mutex>
+#include <thread>
+
+#include "server/jobs/steering.h"
+
+namespace cotenant {
+
+// Keeps the list of jobs: it admits them, answers `cotenant jobs`, and evicts. It has one thread,
+// which sleeps while there are no jobs. The server never starts or signals a job's processes.
+class JobRegistry {
+ public:
+  JobRegistry(const std::filesystem::path& socket, const Config& config, GovernorAccess& governors,
+              Gates& gates);
+
+  // Jobs see the server go, and run on.
+  ~JobRegistry();
+
+  std::vector<JobStatus> jobs() const;
+  uint64_t evictions() const;
+
+ private:
+  void run();
+  void wait_for_news(std::unique_lock<std::mutex>& lock);
+  void hear_callers(Time now);
+  void hear_job(Job& job, Time now);
+  void enrol(JobSocket::Peer peer, const job::Message& message, Time now);
+  void obey(const JobSocket::Peer& peer, const job::Message& command, Time now);
+  std::string free_name(const std::string& wanted) const;
+  void manage_memory(Time now);
+  void admit(Job& job, Time now);
+  void evict(Job& job, const std::string& reason, int signal, Duration grace);
+
+  struct Caller {
+    JobSocket::Peer peer;
+    Time connected;
+  };
+
+  const TrainingConfig& config_;
+  JobSocket socket_;
+  Descriptor stop_;
+
+  mutable std::mutex mutex_;
+  Steering steering_;
+  std::list<Caller> callers_;  // They have not said yet what they want.
+  Jobs jobs_;
+  uint64_t evictions_ = 0;
+  Time next_memory_check_{0};
+  bool stopping_ = false;
+
+  std::thread thread_;
+};
+
+}  // namespace cotenant

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "server/endpoint.h"
+
+namespace cotenant {
+
+// A pipeline's wiring, completed and checked against its models.
+struct PipelineGraph {
+  struct Stage {
+    Wiring inputs;                     // Every input that the model is given.
+    std::vector<std::string> outputs;  // Those that something uses.
+    std::vector<int> followers;
+  };
+  PipelineSpec spec;
+  std::vector<Stage> stages;
+  Wiring outputs;
+  Signature signature;
+};
+
+// `models` has one for each stage. An input that is not wired is an input of the pipeline, under
+// its own name. Throws an InputError that names the configuration's line.
+PipelineGraph wire_pipeline(const PipelineConfig& config, const std::vector<const Model*>& models);
+
+// `queues` has one for each stage.
+std::unique_ptr<Endpoint> make_pipeline_endpoint(PipelineGraph graph,
+                                                 std::vector<ModelQueue> queues);
+
+}  // namespace cotenant

@@ -1,0 +1,81 @@
+#include "server/request_stats.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace cotenant {
+namespace {
+
+constexpr Duration kWindow = std::chrono::seconds(5);
+
+}  // namespace
+
+void RequestStats::Window::add(const Window& other) {
+  latencies.add(other.latencies);
+  requests += other.requests;
+  on_time += other.on_time;
+}
+
+void RequestStats::Window::clear() {
+  latencies.clear();
+  requests = on_time = 0;
+}
+
+RequestStats::RequestStats(std::optional<double> slo_ms, double percentile, Time now)
+    : slo_ms_(slo_ms), percentile_(percentile), current_start_(now), previous_start_(now) {
+  // The same on every replica, so that their histograms add up, and with an edge at the SLO.
+  std::set<double> edges = {0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05,    0.1,
+                            0.25,   0.5,   1,      2.5,   5,    10,    HUGE_VAL};
+  if (slo_ms) edges.insert(*slo_ms / 1000);
+  for (const double edge : edges) buckets_.emplace_back(edge, 0);
+}
+
+void RequestStats::roll(Time now) {
+  if (now - current_start_ < kWindow) return;
+  std::swap(current_, previous_);
+  current_.clear();
+  previous_start_ = current_start_;
+  current_start_ += kWindow;
+  if (now - current_start_ < kWindow) return;
+  previous_.clear();
+  previous_start_ = now - kWindow;
+  current_start_ = now;
+}
+
+void RequestStats::record(Ending ending, Duration latency, Time now) {
+  const std::lock_guard lock(mutex_);
+  ++endings_[static_cast<int>(ending)];
+  if (ending == Ending::kInvalid) return;
+  roll(now);
+  const bool served = ending == Ending::kServed;
+  for (Window* window : {&total_, &current_}) {
+    ++window->requests;
+    if (served) window->latencies.add(latency);
+    if (served && to_ms(latency) <= slo_ms_.value_or(HUGE_VAL)) ++window->on_time;
+  }
+  const auto holds = [&](const auto& bucket) { return to_seconds(latency) <= bucket.first; };
+  if (served) ++std::ranges::find_if(buckets_, holds)->second;
+}
+
+RequestStats::Summary RequestStats::summarise(const Window& window) const {
+  return {window.requests, window.on_time, window.latencies.mean_ms(),
+          window.latencies.percentile_ms(99), window.latencies.percentile_ms(percentile_)};
+}
+
+RequestStats::Snapshot RequestStats::snapshot(Time now) {
+  Window recent;
+  const std::lock_guard lock(mutex_);
+  roll(now);
+  recent.add(previous_);
+  recent.add(current_);
+  const double seconds = std::max(1.0, to_seconds(now - previous_start_));
+  return {summarise(total_),
+          summarise(recent),
+          static_cast<double>(recent.requests) / seconds,
+          total_.latencies.total_ms(),
+          endings_,
+          buckets_};
+}
+
+}  // namespace cotenant

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "server/task.h"
+#include "stats/latencies.h"
+
+namespace cotenant {
+
+// What became of one model's requests. Thread-safe.
+class RequestStats {
+ public:
+  RequestStats(std::optional<double> slo_ms, double percentile, Time now);
+
+  void count_arrival() { ++arrivals_; }
+  uint64_t arrivals() const { return arrivals_; }
+
+  void record(Ending ending, Duration latency, Time now);
+
+  // Every valid request counts, and one that was not served is a miss. Latencies are of those that
+  // were. Without an SLO, any request that is served is on time.
+  struct Summary {
+    uint64_t requests = 0;
+    uint64_t on_time = 0;
+    double mean_ms = 0;
+    double p99_ms = 0;
+    double percentile_ms = 0;  // At the model's own percentile.
+
+    double attainment() const {
+      return requests > 0 ? static_cast<double>(on_time) / static_cast<double>(requests) : 1;
+    }
+  };
+  struct Snapshot {
+    Summary total;
+    Summary recent;   // The last 5 to 10 seconds.
+    double rate = 0;  // Over that time.
+    double served_ms = 0;
+    std::array<uint64_t, kEndingCount> endings{};
+    std::vector<std::pair<double, uint64_t>> buckets;  // Upper edges in seconds, with counts.
+  };
+  Snapshot snapshot(Time now);
+
+ private:
+  struct Window {
+    Latencies latencies;
+    uint64_t requests = 0;
+    uint64_t on_time = 0;
+
+    void add(const Window& other);
+    void clear();
+  };
+
+  void roll(Time now);
+  Summary summarise(const Window& window) const;
+
+  std::optional<double> slo_ms_;
+  double percentile_;
+  std::atomic<uint64_t> arrivals_ = 0;
+
+  std::mutex mutex_;
+  Window total_;
+  Window current_;
+  Window previous_;
+  Time current_start_;
+  Time previous_start_;
+  std::array<uint64_t, kEndingCount> endings_{};
+  std::vector<std::pair<double, uint64_t>> buckets_;
+};
+
+}  // namespace cotenant

@@ -1,0 +1,193 @@
+#include "server/runtime.h"
+
+#include <algorithm>
+
+#include "util/scheduling.h"
+
+namespace cotenant {
+namespace {
+
+// While requests wait, they are looked at this often for expiry, even if every stream is stuck.
+constexpr Duration kExpiryCheck = std::chrono::milliseconds(20);
+
+std::vector<DeviceSpec> specs_of(const Config& config) {
+  std::vector<DeviceSpec> specs;
+  specs.reserve(config.devices.size());
+  for (const DeviceConfig& device : config.devices) specs.push_back(device.spec);
+  return specs;
+}
+
+Outcome outcome_of(const Dropped& dropped, const ModelSpec& model) {
+  if (dropped.cause == Dropped::Cause::kLate) {
+    return {Ending::kLate, fmt::format("the request could no longer meet its SLO of {:g} ms",
+                                       model.slo_ms.value_or(0))};
+  }
+  return {Ending::kExpired, fmt::format("Request timeout expired: it waited {:g} ms for model '{}'",
+                                        to_ms(model.max_wait), model.name)};
+}
+
+}  // namespace
+
+Runtime::Runtime(const Config& config, std::vector<ModelSpec> models, Gates& gates)
+    : gates_(gates),
+      scheduler_(specs_of(config), std::move(models), config.training.governor, clock_now()),
+      devices_(config.devices.size()),
+      timer_thread_([this] { run_timer(); }) {}
+
+Runtime::~Runtime() {
+  stop();
+  timer_thread_.join();
+}
+
+void Runtime::govern(int device, Time now) {
+  const Decision& decision = scheduler_.governor(device).decide(now);
+  DeviceState& state = devices_[device];
+  if (decision.paused != state.paused) {
+    gates_.set_paused(device, decision.paused);
+    state.paused = decision.paused;
+    if (decision.paused) state.paused_at = now;
+  }
+  wake_by(decision.wake);
+}
+
+void Runtime::wake_by(Time time) {
+  if (time >= timer_) return;
+  timer_ = time;
+  timer_changed_.notify_one();
+}
+
+void Runtime::submit(Request request, Task task) {
+  Lock lock(mutex_);
+  const Time now = clock_now();
+  request.id = ++next_id_;
+  request.model = task.model;
+  request.arrived = task.arrived;
+  request.deadline = task.deadline;
+  const std::optional<int> slice = stopping_ ? std::nullopt : scheduler_.submit(request, now);
+  if (!slice) {
+    const ModelSpec& model = scheduler_.models()[task.model];
+    Outcome refusal =
+        stopping_
+            ? Outcome{Ending::kNotReady, "the server is stopping"}
+            : Outcome{Ending::kQueueFull,
+                      fmt::format("Exceeds maximum queue size: {} requests wait for model '{}'",
+                                  model.max_queue, model.name)};
+    lock.unlock();
+    return task.done(std::move(refusal));
+  }
+  waiting_.emplace(request.id, std::move(task));
+  govern(scheduler_.slices()[*slice].device, now);
+  wake_by(now + kExpiryCheck);
+  const std::shared_ptr<std::condition_variable> ready = work_ready_[*slice];
+  lock.unlock();
+  ready->notify_one();
+}
+
+int Runtime::adopt(const Plan& plan, const Profiles& profiles) {
+  const Lock lock(mutex_);
+  const Time now = clock_now();
+  scheduler_.adopt(plan, profiles, now);
+  for (const auto& ready : work_ready_) ready->notify_all();
+  work_ready_.resize(scheduler_.slices().size());
+  for (auto& ready : work_ready_) ready = std::make_shared<std::condition_variable>();
+  for (int device = 0; device < scheduler_.device_count(); ++device) govern(device, now);
+  return scheduler_.plan_number();
+}
+
+bool Runtime::next(int plan_number, int slice, Work& work) {
+  Lock lock(mutex_);
+  while (!stopping_ && plan_number == scheduler_.plan_number()) {
+    const Time now = clock_now();
+    const bool started = scheduler_.take(slice, now, work.batch);
+    const bool dropped = !scheduler_.dropped().empty();
+    if (started) {
+      for (const Request& request : work.batch.requests) {
+        work.tasks.push_back(std::move(waiting_.extract(request.id).mapped()));
+      }
+    }
+    if (dropped) {
+      govern(scheduler_.slices()[slice].device, now);
+      answer_dropped(lock);
+    }
+    if (started) return true;
+    if (!dropped) std::shared_ptr(work_ready_[slice])->wait(lock);
+  }
+  return false;
+}
+
+void Runtime::finish(const Batch& batch, bool succeeded) {
+  const Lock lock(mutex_);
+  const Time now = clock_now();
+  scheduler_.finish(batch, now, succeeded);
+  if (batch.plan_number == scheduler_.plan_number()) {
+    govern(scheduler_.slices()[batch.slice].device, now);
+  }
+}
+
+void Runtime::answer_dropped(Lock& lock) {
+  std::vector<std::pair<Task, Outcome>> answers;
+  for (const Dropped& dropped : scheduler_.dropped()) {
+    answers.emplace_back(std::move(waiting_.extract(dropped.request.id).mapped()),
+                         outcome_of(dropped, scheduler_.models()[dropped.request.model]));
+  }
+  scheduler_.dropped().clear();
+  lock.unlock();
+  for (auto& [task, outcome] : answers) task.done(std::move(outcome));
+  answers.clear();
+  lock.lock();
+}
+
+void Runtime::run_timer() {
+  name_thread("governor");
+  ask_for_prompt_wakeups();
+  Lock lock(mutex_);
+  while (!stopping_) {
+    const Time now = clock_now();
+    if (now < timer_) {
+      timer_changed_.wait_until(lock, to_time_point(timer_));
+      continue;
+    }
+    scheduler_.expire(now);
+    timer_ = waiting_.empty() ? kNever : now + kExpiryCheck;
+    for (int device = 0; device < scheduler_.device_count(); ++device) govern(device, now);
+    if (!scheduler_.dropped().empty()) answer_dropped(lock);
+  }
+}
+
+void Runtime::stop() {
+  Lock lock(mutex_);
+  stopping_ = true;
+  for (const auto& ready : work_ready_) ready->notify_all();
+  timer_changed_.notify_one();
+  auto unanswered = std::exchange(waiting_, {});
+  lock.unlock();
+  for (auto& [id, task] : unanswered) task.done({Ending::kNotReady, "the server is stopping"});
+}
+
+void Runtime::hold_jobs(int device, bool held) {
+  const Lock lock(mutex_);
+  scheduler_.governor(device).hold_for_profiling(held);
+  govern(device, clock_now());
+}
+
+Decision Runtime::report_jobs(int device, int count, double runnable) {
+  const Lock lock(mutex_);
+  const Time now = clock_now();
+  Governor& governor = scheduler_.governor(device);
+  governor.set_job_count(count, now);
+  if (count > 0) governor.on_job_usage(runnable, now);
+  govern(device, now);
+  return governor.decision();
+}
+
+bool Runtime::serves_on(int device) const {
+  const Lock lock(mutex_);
+  return std::ranges::count(scheduler_.slices(), device, &Scheduler::SliceState::device) > 0;
+}
+
+Time Runtime::last_pause(int device) const {
+  const Lock lock(mutex_);
+  return devices_[device].paused_at;
+}
+
+}  // namespace cotenant

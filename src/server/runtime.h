@@ -1,0 +1,84 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+
+#include "model/model.h"
+#include "policy/scheduler.h"
+#include "server/jobs/steering.h"
+#include "server/task.h"
+#include "util/clock.h"
+
+namespace cotenant {
+
+// A batch with its tasks, on its way through a stream.
+struct Work {
+  Batch batch;
+  std::vector<Task> tasks;  // One for each of the batch's requests.
+};
+
+// Drives the scheduler in real time: one lock around it, a timer for its wake-ups, and its
+// decisions carried to the jobs' gates. Streams come here for their work. Thread-safe.
+class Runtime : public GovernorAccess {
+ public:
+  Runtime(const Config& config, std::vector<ModelSpec> models, Gates& gates);
+  ~Runtime() override;
+
+  // `request` says the task's rows, shape and size. The rest of it is filled in here.
+  void submit(Request request, Task task);
+
+  // Switches plans, and returns the new one's number. The old one's streams get no more work.
+  int adopt(const Plan& plan, const Profiles& profiles);
+
+  // Waits for a batch for one of a plan's slices. Returns false when that plan is over.
+  bool next(int plan_number, int slice, Work& work);
+  void finish(const Batch& batch, bool succeeded);
+
+  // Ends every plan, and answers what still waits.
+  void stop();
+
+  void hold_jobs(int device, bool held);
+  Decision report_jobs(int device, int count, double runnable) override;
+  bool serves_on(int device) const override;
+
+  // Calls `look` with the scheduler and the time, under the lock.
+  template <typename Look>
+  auto inspect(Look look) const {
+    const std::lock_guard lock(mutex_);
+    return look(scheduler_, clock_now());
+  }
+
+  // When the device's jobs were last told to pause.
+  Time last_pause(int device) const;
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  struct DeviceState {
+    bool paused = false;
+    Time paused_at{0};
+  };
+
+  void govern(int device, Time now);
+  void wake_by(Time time);
+  void answer_dropped(Lock& lock);
+  void run_timer();
+
+  Gates& gates_;
+  mutable std::mutex mutex_;
+  Scheduler scheduler_;
+  std::unordered_map<uint64_t, Task> waiting_;
+  uint64_t next_id_ = 0;
+  std::vector<DeviceState> devices_;
+  // One for each slice. They are shared, since an old plan's streams may still be waiting on them.
+  std::vector<std::shared_ptr<std::condition_variable>> work_ready_;
+  bool stopping_ = false;
+
+  std::condition_variable timer_changed_;
+  Time timer_ = kNever;
+  std::thread timer_thread_;
+};
+
+}  // namespace cotenant

@@ -1,0 +1,89 @@
+#include <nlohmann/json.hpp>
+
+#include "config/plan_json.h"
+#include "server/reports.h"
+
+namespace cotenant {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json to_json(const RequestStats::Summary& summary) {
+  return {{"requests", summary.requests},
+          {"attainment", summary.attainment()},
+          {"mean_ms", summary.mean_ms},
+          {"p99_ms", summary.p99_ms},
+          {"percentile_ms", summary.percentile_ms}};
+}
+
+Json models_json(const Service& service) {
+  Json models = Json::object();
+  for (Endpoint* endpoint : service.endpoints()) {
+    const RequestStats::Snapshot stats = endpoint->stats().snapshot(clock_now());
+    const ModelSpec& spec = endpoint->spec();
+    Json& model = models[spec.name] = to_json(stats.total);
+    model["slo_ms"] = spec.slo_ms ? Json(*spec.slo_ms) : Json();
+    model["percentile"] = spec.percentile;
+    model["rate"] = stats.rate;
+    model["recent"] = to_json(stats.recent);
+  }
+  return models;
+}
+
+Json governor_json(const Governor& governor, const DeviceConfig& device, Time now) {
+  const Decision& decision = governor.decision();
+  const ControlState state = governor.state(now);
+  return {{"paused", decision.paused},
+          {"share", 1.0 * decision.share / device.spec.units},
+          {"reason", name_of(decision.reason)},
+          {"allowance_ms", to_ms(state.allowance)},
+          {"slowdown", state.slowdown},
+          {"overloaded", state.overloaded},
+          {"awake_s", to_seconds(governor.time_awake(now))},
+          {"asleep_s", to_seconds(governor.time_asleep(now))}};
+}
+
+// Every device, with the slices that the plan gives it.
+Json devices_json(const Service& service, const Plan& plan) {
+  const std::vector<DeviceConfig>& configured = service.config().devices;
+  Json devices = Json::array();
+  for (int index = 0; index < std::ssize(configured); ++index) {
+    const DeviceConfig& device = configured[index];
+    Json governor = service.runtime().inspect([&](const Scheduler& scheduler, Time now) {
+      return governor_json(scheduler.governor(index), device, now);
+    });
+    governor["last_pause_monotonic_s"] = to_seconds(service.runtime().last_pause(index));
+    devices.push_back({{"device", index},
+                       {"kind", "cpu"},
+                       {"units", device.spec.units},
+                       {"cores", device.cores},
+                       {"slices", Json::array()},
+                       {"governor", governor}});
+  }
+  const Json planned = plan_to_json(plan);
+  for (size_t i = 0; i < plan.devices.size(); ++i) {
+    devices[plan.devices[i].device]["slices"] = planned["devices"][i]["slices"];
+  }
+  return devices;
+}
+
+}  // namespace
+
+std::string status_json(const Service& service) {
+  const Service::PlanState plan = service.plan();
+  const TrainingPolicy policy = service.config().training.governor.policy;
+  Json status = {{"version", 1},
+                 {"ready", service.is_ready()},
+                 {"models", models_json(service)},
+                 {"devices", devices_json(service, plan.current.plan)},
+                 {"replans", plan.moves},
+                 {"policy", training_policy_names()[static_cast<int>(policy)]},
+                 {"jobs", Json::array()},
+                 {"warnings", Json::array()}};
+  for (const JobStatus& job : service.jobs()) status["jobs"].push_back(job_json(job));
+  for (const Obstacle& obstacle : plan.current.obstacles)
+    status["warnings"].push_back(obstacle.message);
+  return status.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace cotenant

@@ -1,0 +1,120 @@
+#include "server/stream.h"
+
+#include <algorithm>
+
+#include "model/batching.h"
+#include "util/log.h"
+#include "util/scheduling.h"
+
+namespace cotenant {
+namespace {
+
+// Only a request that has waited this long is worth a system call to see if its client is there.
+constexpr Duration kLongWait = std::chrono::milliseconds(20);
+
+Outcome run_alone(const Model& model, const Session& session, const Task& task) {
+  try {
+    return {.outputs = session.run(task.inputs, task.outputs)};
+  } catch (const InputError& error) {
+    return {Ending::kInvalid,
+            fmt::format("inputs: model '{}' refused them: {}", model.name(), error.what())};
+  } catch (const std::exception& error) {
+    log::error("model {} failed: {}", model.name(), error.what());
+    return {Ending::kFailed, fmt::format("model '{}' failed: {}", model.name(), error.what())};
+  }
+}
+
+// Nothing if the batch fails, which may be one request's doing.
+std::optional<std::vector<Outcome>> run_joined(const Session& session,
+                                               const std::vector<Task*>& tasks) {
+  std::vector<const std::vector<Tensor>*> inputs;
+  std::vector<std::string> wanted;
+  for (const Task* task : tasks) {
+    inputs.push_back(&task->inputs);
+    for (const std::string& name : task->outputs) {
+      if (std::ranges::count(wanted, name) == 0) wanted.push_back(name);
+    }
+  }
+  std::vector<Outcome> outcomes(tasks.size());
+  try {
+    const std::vector<std::vector<Tensor>> answers = run_together(session, inputs, wanted);
+    for (size_t i = 0; i < tasks.size(); ++i) {
+      for (const std::string& name : tasks[i]->outputs) {
+        outcomes[i].outputs.push_back(*std::ranges::find(answers[i], name, &Tensor::name));
+      }
+    }
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+  return outcomes;
+}
+
+}  // namespace
+
+Stream::Stream(Runtime& runtime, int slice, std::vector<int> cores,
+               const std::map<int, Tenant>& tenants)
+    : runtime_(runtime), slice_(slice), cores_(std::move(cores)) {
+  std::async(std::launch::async, [&] {
+    pin_thread(cores_);
+    for (const auto& [index, tenant] : tenants) {
+      Model& model = *tenant.model;
+      const bool was_open = model.has_session(cores_);
+      const Loaded& loaded = loaded_[index] = {&model, model.session(cores_)};
+      if (!model.has_sample() || (was_open && tenant.warm_up_to == 0)) continue;
+      // The largest first, so that the engine's memory grows once.
+      for (int rows = std::max(tenant.warm_up_to, 1); rows > 0; rows /= 2) {
+        loaded.session->run(model.sample(rows), model.output_names());
+      }
+    }
+  }).get();
+}
+
+Stream::~Stream() {
+  if (thread_.joinable()) thread_.join();
+}
+
+void Stream::start(int plan_number, const std::vector<std::unique_ptr<Stream>>& previous) {
+  std::vector<std::shared_future<void>> in_the_way;
+  for (const auto& old : previous) {
+    if (std::ranges::find_first_of(cores_, old->cores_) != cores_.end()) {
+      in_the_way.push_back(old->has_ended_);
+    }
+  }
+  thread_ = std::thread([this, plan_number, in_the_way] {
+    name_thread("stream");
+    pin_thread({cores_.front()});
+    for (const std::shared_future<void>& old : in_the_way) old.wait();
+    for (Work work; runtime_.next(plan_number, slice_, work); work.tasks.clear()) {
+      runtime_.finish(work.batch, run(work));
+    }
+    ended_.set_value();
+  });
+}
+
+// Returns whether the batch ran as the scheduler meant it to.
+bool Stream::run(Work& work) const {
+  const Loaded& loaded = loaded_.at(work.batch.model);
+  std::vector<Task*> wanted;
+  for (Task& task : work.tasks) {
+    if (work.batch.started - task.arrived > kLongWait && task.is_abandoned()) {
+      task.done({Ending::kAbandoned, "the client closed its connection"});
+    } else {
+      wanted.push_back(&task);
+    }
+  }
+  if (wanted.size() > 1) {
+    if (auto outcomes = run_joined(*loaded.session, wanted)) {
+      for (size_t i = 0; i < wanted.size(); ++i) wanted[i]->done(std::move((*outcomes)[i]));
+      return wanted.size() == work.tasks.size();
+    }
+  }
+  bool served = false;
+  for (Task* task : wanted) {
+    Outcome outcome = run_alone(*loaded.model, *loaded.session, *task);
+    served = outcome.ending == Ending::kServed;
+    task->done(std::move(outcome));
+  }
+  return served && work.tasks.size() == 1;
+}
+
+}  // namespace cotenant

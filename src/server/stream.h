@@ -1,0 +1,45 @@
+#pragma once
+
+#include <future>
+#include <map>
+#include <thread>
+
+#include "server/runtime.h"
+
+namespace cotenant {
+
+// A thread, pinned to some cores of a slice, that runs the slice's batches one at a time.
+class Stream {
+ public:
+  struct Tenant {
+    Model* model;
+    int warm_up_to;  // Rows. Zero warms only a session that is new, and with one row.
+  };
+
+  // Opens and warms the sessions. `tenants` is by the scheduler's index.
+  Stream(Runtime& runtime, int slice, std::vector<int> cores, const std::map<int, Tenant>& tenants);
+
+  // Waits for the thread, which ends when its plan does.
+  ~Stream();
+
+  // It takes work once the streams of `previous` that share its cores have run their last batch.
+  void start(int plan_number, const std::vector<std::unique_ptr<Stream>>& previous);
+
+ private:
+  struct Loaded {
+    const Model* model;
+    std::shared_ptr<const Session> session;
+  };
+
+  bool run(Work& work) const;
+
+  Runtime& runtime_;
+  int slice_;
+  std::vector<int> cores_;
+  std::map<int, Loaded> loaded_;
+  std::promise<void> ended_;
+  std::shared_future<void> has_ended_ = ended_.get_future();
+  std::thread thread_;
+};
+
+}  // namespace cotenant
