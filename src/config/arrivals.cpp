@@ -28,7 +28,11 @@ std::vector<Time> read_arrivals(const std::filesystem::path& path) {
   std::vector<std::string> known = kTimeColumns;
   known.insert(known.end(), kMillisecondColumns.begin(), kMillisecondColumns.end());
   Table table(path, known);
-  if (!table.has_header()) table.name_columns({"timestamp"});
+  if (!table.has_header()) {
+    std::vector<std::string> names(table.width());
+    names.front() = "timestamp";
+    table.name_columns(names);
+  }
   const Column time = first_present(table, kTimeColumns);
   const Column milliseconds = first_present(table, kMillisecondColumns);
 

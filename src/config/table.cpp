@@ -52,7 +52,10 @@ Table::Table(const std::filesystem::path& path, const std::vector<std::string>& 
   }
   if (ahead_.empty()) throw InputError("{}: the file is empty", file_);
   find_header(known);
-  if (!has_header()) find_separator();
+  if (!has_header()) {
+    skip_title();
+    find_separator();
+  }
   learn_style();
   cells_.clear();
 }
@@ -89,6 +92,22 @@ void Table::find_header(const std::vector<std::string>& known) {
   if (names_.size() == 1) separator_ = ';';  // So that a decimal comma stays in its cell.
 }
 
+// Without a header, a title is what stands above an empty row and has no number, or Excel's "sep=".
+void Table::skip_title() {
+  if (ahead_.front().text.starts_with("sep=")) ahead_.pop_front();
+  for (size_t i = 0; i < std::min(ahead_.size(), kMostTitleLines); ++i) {
+    const std::string_view line = ahead_[i].text;
+    if (line.find_first_not_of(kSeparators) == std::string_view::npos) {
+      ahead_.erase(ahead_.begin(), ahead_.begin() + static_cast<ptrdiff_t>(i));
+      return;
+    }
+    for (const char separator : kSeparators.substr(0, kSeparators.find(' '))) {
+      split_cells(line, separator);
+      if (std::ranges::any_of(cells_, starts_with_digit)) return;
+    }
+  }
+}
+
 // Without a header, the separator is the one that cuts the most lines into equally many cells.
 void Table::find_separator() {
   std::pair<size_t, size_t> best{0, 1};  // Lines, and their cells.
@@ -98,7 +117,9 @@ void Table::find_separator() {
     for (const Line& line : ahead_) {
       if (is_comment(line.text) || trim_cell(line.text).empty()) continue;
       split_cells(line.text, separator);
-      ++lines_by_width[cells_.size()];
+      const bool one_number = separator == ',' && !line.text.ends_with(',') &&
+                              read_number(trim_cell(line.text), {.decimal_comma = true}).value;
+      ++lines_by_width[one_number ? 1 : cells_.size()];
     }
     const size_t uncut = lines_by_width[1];
     for (const auto& [cells, lines] : lines_by_width) {
@@ -118,13 +139,7 @@ void Table::learn_style() {
   }
 }
 
-void Table::name_columns(std::vector<std::string> names) {
-  names_ = std::move(names);
-  if (names_.size() == 1 && separator_ == ',') {
-    separator_ = ';';
-    learn_style();
-  }
-}
+void Table::name_columns(std::vector<std::string> names) { names_ = std::move(names); }
 
 Column Table::find_column(std::string_view name) const {
   Column found;

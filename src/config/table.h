@@ -80,6 +80,7 @@ class Table {
   };
 
   void find_header(const std::vector<std::string>& known);
+  void skip_title();
   void find_separator();
   void learn_style();
   bool next_line(std::string_view& line, int& number);

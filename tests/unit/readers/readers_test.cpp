@@ -112,6 +112,8 @@ TEST(ArrivalFile, TimesInAnyFormCountFromTheFirst) {
   for (const char* csv : {
            "0\n2\n0.25\n",
            "10,0\n10,25\n12\n",
+           "Requests in May 2024\n\n0.5,\n0.75,\n2.5,\n",
+           "sep=,\n0.5,400,a\n0.75,12,b\n2.5,7,c\n",
            "id,Time (ms)\na,1000\nb,1250\nc,3000\n",
            "timestamp\n1700000000000\n1700000000250\n1700000002000\n",
            ("TIMESTAMP,n\n2023-11-30 23:59:59.0,1\n2023-11-30T23:59:59.25Z,1\n"
