@@ -12,7 +12,7 @@ using std::chrono::seconds;
 
 constexpr double kHysteresis = 1.1;
 constexpr int kPeriodsPerRestart = 10;
-constexpr double kSustainedSleep = 0.3;
+constexpr double kSustainedSleep = 0.75;
 constexpr double kNoSleep = 0.05;
 constexpr double kStep = 1.4;
 constexpr int kLongestRest = 32;
