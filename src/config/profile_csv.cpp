@@ -3,8 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "config/table.h"
+#include "util/log.h"
+#include "util/text.h"
 
 namespace cotenant {
 namespace {
@@ -30,6 +34,23 @@ std::vector<std::string> cells_of(const ProfileRow& row) {
           optional(row.dram_util)};
 }
 
+// A slip in one row's name would silently take that row out of its model's curve.
+class NearNames {
+ public:
+  void note(const std::string& name, const Table& table) {
+    const std::string key = lowercase(name.substr(0, name.find_last_not_of(".,;:") + 1));
+    std::set<std::string>& spellings = by_key_[key];
+    if (!spellings.empty() && !spellings.contains(name)) {
+      log::warn("{}: '{}' is taken as another model than '{}'", table.origin().text(),
+                printable(name), printable(*spellings.begin()));
+    }
+    spellings.insert(name);
+  }
+
+ private:
+  std::map<std::string, std::set<std::string>> by_key_;
+};
+
 }  // namespace
 
 std::vector<ProfileRow> read_profile_rows(const std::filesystem::path& path) {
@@ -46,9 +67,11 @@ std::vector<ProfileRow> read_profile_rows(const std::filesystem::path& path) {
   const Column dram = table.find_column("dram_util");
 
   std::vector<ProfileRow> rows;
+  NearNames names;
   while (table.next()) {
     ProfileRow& row = rows.emplace_back();
     row.model = table.name(model);
+    names.note(row.model, table);
     row.device = table.text(device);
     row.shape = table.text(shape);
     row.size.units = table.integer(units, 1, kMostUnits);

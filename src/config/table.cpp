@@ -24,7 +24,13 @@ std::string key_of(std::string_view name) {
   return key;
 }
 
-bool is_comment(std::string_view line) { return line.starts_with('#'); }
+// A spreadsheet's error in the first column is a bad cell, not a comment.
+bool is_comment(std::string_view line) {
+  static constexpr std::string_view kErrors[] = {"#DIV/0!", "#N/A",  "#NAME?", "#NULL!",
+                                                 "#NUM!",   "#REF!", "#VALUE!"};
+  return line.starts_with('#') &&
+         std::ranges::none_of(kErrors, [&](auto error) { return line.starts_with(error); });
+}
 
 bool starts_with_digit(std::string_view cell) {
   return !cell.empty() && std::isdigit(static_cast<unsigned char>(cell[0])) != 0;

@@ -113,6 +113,14 @@ pipelines:
     assert pipeline["p50_ms"] == 12
 
 
+def test_a_slip_in_a_profiles_name_draws_a_warning(tmp_path):
+    config = configure(tmp_path)
+    (tmp_path / "profiles.csv").write_text(PROFILE + "M,1,2,12\n")
+    assert (
+        "profiles.csv:4: 'M' is taken as another model than 'm'" in run("simulate", config).stderr
+    )
+
+
 def test_a_report_keeps_names_as_text(tmp_path):
     config = configure(tmp_path, extra="simulation: {jobs: [{name: '<b>'}]}")
     renamed = config.rename(tmp_path / "<script>.yaml")

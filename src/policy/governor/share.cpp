@@ -12,6 +12,7 @@ using std::chrono::seconds;
 
 constexpr double kHysteresis = 1.1;
 constexpr int kPeriodsPerRestart = 10;
+// A smaller share gives up speed in inference's idle time, so it pays only where there is little.
 constexpr double kSustainedSleep = 0.75;
 constexpr double kNoSleep = 0.05;
 constexpr double kStep = 1.4;

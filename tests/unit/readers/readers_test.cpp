@@ -125,6 +125,7 @@ TEST(ArrivalFile, TimesInAnyFormCountFromTheFirst) {
   }
   EXPECT_THAT(error_of(read_arrivals, "01/02/2024 10:00\n"), HasSubstr("day or the month first"));
   EXPECT_THAT(error_of(read_arrivals, "1\n\nsoon\n"), HasSubstr(":3: column 'timestamp'"));
+  EXPECT_THAT(error_of(read_arrivals, "1\n#DIV/0!\n"), HasSubstr(":2: column 'timestamp'"));
   EXPECT_THAT(error_of(read_arrivals, "timestamp\n"), HasSubstr("no requests"));
 }
 
