@@ -148,6 +148,8 @@ def test_borrowed_training_is_cut_to_the_trace(write):
         ('{"data": {"resultType": "vector", "result": []}}', "query_range"),
         ('{"data": {"resultType": "matrix", "result": []}}', "matched no series"),
         ('[{"metric": {}, "values": [[1]]}]', "series 1"),
+        ('[{"metric": {"__name__": "up"}, "values": [[1, "1"]]}]', "1 skipped: a sample of up"),
+        ("value,timestamp_anon,container_ip\n2e9,1,a\n2e9,2,a\n", "has no utilisation"),
         ('{"data": ', "not valid JSON"),
     ],
 )

@@ -26,6 +26,11 @@ void Cluster::advance_to(double time) {
 void Cluster::handle_next_event() {
   const Event event = events_.top();
   events_.pop();
+  handle(event);
+  update_speeds();
+}
+
+void Cluster::handle(const Event& event) {
   if (event.kind == EventKind::kControl) {
     Gpu& gpu = gpus_[event.index];
     gpu.control_due = false;
@@ -75,6 +80,7 @@ void Cluster::start(const Job& job) {
   schedule(started.due_s, EventKind::kEnd, slot);
   schedule_step(slot);
   refresh_job(slot);
+  update_speeds();
 }
 
 void Cluster::move(int slot, int from, std::optional<int> to) {
@@ -89,6 +95,7 @@ void Cluster::move(int slot, int from, std::optional<int> to) {
   ++ledger_.moves;
   schedule(now_ + to_seconds(sharing_.device.restart_cost), EventKind::kMoved, slot);
   refresh_job(slot);
+  update_speeds();
 }
 
 void Cluster::finish_move(int slot) {
@@ -173,7 +180,7 @@ void Cluster::remove(int slot, int gpu) {
 
 void Cluster::refresh_job(int slot) {
   for (const int gpu : running_[slot].gpus) refresh(gpu);
-  if (running_[slot].claim.kind == Kind::kTraining) update_speed(slot);
+  if (running_[slot].claim.kind == Kind::kTraining) mark_stale(slot);
 }
 
 // Sums are made afresh, so that no rounding builds up over millions of jobs.
@@ -211,7 +218,7 @@ void Cluster::refresh(int index) {
       set_late(resident, any_late && job.arriving != index &&
                              sharing_.is_late(gpu.demand, job.claim.load.now, gpu.awake));
     } else if (speed < job.speed || (speed > earlier_speed && earlier_speed == job.speed)) {
-      update_speed(resident.slot);
+      mark_stale(resident.slot);
     }
   }
 
@@ -233,16 +240,25 @@ void Cluster::set_late(Resident& resident, bool late) {
   counts_.late_jobs += late_gpus > 0;
 }
 
+// One change can touch all of a job's GPUs, and its speed need be found only once.
+void Cluster::mark_stale(int slot) {
+  if (!std::exchange(running_[slot].speed_is_stale, true)) stale_speeds_.push_back(slot);
+}
+
 // A job on several GPUs goes at the pace of the slowest.
-void Cluster::update_speed(int slot) {
-  Running& job = running_[slot];
-  double speed = job.is_moving() ? 0 : 1;
-  for (const int gpu : job.gpus) speed = std::min(speed, gpus_[gpu].training_speed);
-  if (speed == job.speed) return;
-  job.remaining_s = job.remaining_at(now_);
-  job.updated_s = now_;
-  job.speed = speed;
-  schedule_end_if_sooner(slot);
+void Cluster::update_speeds() {
+  for (const int slot : stale_speeds_) {
+    Running& job = running_[slot];
+    job.speed_is_stale = false;
+    double speed = job.is_moving() ? 0 : 1;
+    for (const int gpu : job.gpus) speed = std::min(speed, gpus_[gpu].training_speed);
+    if (speed == job.speed) continue;
+    job.remaining_s = job.remaining_at(now_);
+    job.updated_s = now_;
+    job.speed = speed;
+    schedule_end_if_sooner(slot);
+  }
+  stale_speeds_.clear();
 }
 
 }  // namespace cotenant::fleet

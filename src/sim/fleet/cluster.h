@@ -26,6 +26,7 @@ struct Running {
   double remaining_s = 0;
   double updated_s = 0;
   double speed = 1;
+  bool speed_is_stale = false;
 
   double due_s = 0;  // When its end is next looked at: never after it.
   uint32_t generation = 0;
@@ -109,6 +110,7 @@ class Cluster {
     auto operator<=>(const Event&) const = default;
   };
 
+  void handle(const Event& event);
   void schedule(double time, EventKind kind, int slot);
   void schedule_step(int slot);
   void schedule_end_if_sooner(int slot);
@@ -121,7 +123,8 @@ class Cluster {
   void refresh(int gpu);
   void recount(int gpu);
   void set_late(Resident& resident, bool late);
-  void update_speed(int slot);
+  void mark_stale(int slot);
+  void update_speeds();
 
   const Trace& trace_;
   Sharing sharing_;
@@ -134,6 +137,7 @@ class Cluster {
   std::priority_queue<int, std::vector<int>, std::greater<>> free_gpus_;
   std::vector<Running> running_;
   std::vector<int> free_slots_;
+  std::vector<int> stale_speeds_;
   Counts counts_;
   Ledger ledger_;
 };

@@ -44,8 +44,8 @@ double Sharing::training_speed(const Demand& demand, double awake) const {
   const double own = demand.training / demand.training_jobs;
   double neighbours = demand.training - own;
   if (demand.inference_jobs > 0) {
-    neighbours +=
-        demand.inference * latency(demand, demand.inference / demand.inference_jobs, awake);
+    // Inference is slower, and so busier, in just the time that training is awake.
+    neighbours += demand.inference * latency(demand, demand.inference / demand.inference_jobs, 1);
   }
   // Only the part of a job's time that it spends on the GPU is stretched.
   const double on_gpu = device.training_speed(1, 1, neighbours);

@@ -43,6 +43,20 @@ std::string backlog_assumption(const TypicalJob& job) {
       job.assumed ? "assumed because the trace has none" : "the mean of the trace's");
 }
 
+// A mean is over the policy's own time, so one slow job at the end can flatter it.
+void state_overruns(Study& study) {
+  constexpr double kWorthTelling = 1.01;
+  for (const Outcome& outcome : study.outcomes) {
+    if (outcome.end_s < kWorthTelling * study.span_s) continue;
+    study.about.assumptions.push_back(
+        fmt::format("Under {} the last job ends {:.3g} hours after the trace, and the mean covers "
+                    "that time too. "
+                    "Over the trace's own length it would be {:.1f} GPUs.",
+                    name_of(outcome.policy), (outcome.end_s - study.span_s) / kHour,
+                    study.as_mean_gpus(outcome.gpu_hours())));
+  }
+}
+
 }  // namespace
 
 const Outcome* Study::find(Policy policy) const {
@@ -81,6 +95,7 @@ Study run_study(Trace trace, const Question& question) {
   trace.jobs = {};
   trace.steps = {};
   study.about = std::move(trace);
+  state_overruns(study);
   return study;
 }
 

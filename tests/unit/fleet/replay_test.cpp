@@ -71,6 +71,14 @@ TEST(Replay, AJobOnSeveralGpusGoesAtThePaceOfTheSlowest) {
   EXPECT_NEAR(three.gpu_hours(), 9 + 2 * one.training_slowdown, 1e-9);
 }
 
+TEST(Replay, TheWidestJobsShareAsNarrowOnesDo) {
+  const auto hours = [](int gpus) {
+    return run({inference(0, 1, 0.4, 4, gpus), training(0, 2, 0.5, 4, gpus)}, Policy::kGpuColo)
+        .gpu_hours();
+  };
+  EXPECT_NEAR(hours(100'000) / 100'000, hours(1), 1e-9);
+}
+
 TEST(Replay, InferenceIsLateUntilTheControllerActs) {
   const std::vector<Job> jobs = {inference(0, 10, 0.2), training(1, 1, 0.8)};
   Settings settings{.max_slowdown = 10};

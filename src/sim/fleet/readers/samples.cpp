@@ -1,9 +1,9 @@
 #include "sim/fleet/readers/samples.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
-
-#include "util/error.h"
 
 namespace cotenant::fleet {
 namespace {
@@ -34,7 +34,7 @@ void sort_by_time(std::vector<Sample>& samples, Trace& trace) {
 }
 
 // The median time between two samples of a workload.
-double sampling_period(const Samples& samples) {
+std::optional<double> sampling_period(const Samples& samples) {
   std::vector<double> gaps;
   for (const auto& [name, workload] : samples.workloads) {
     for (size_t i = 1; i < workload.util.size(); ++i) {
@@ -42,10 +42,7 @@ double sampling_period(const Samples& samples) {
       if (gap > kInstant) gaps.push_back(gap);
     }
   }
-  if (gaps.empty()) {
-    throw InputError(
-        "the trace has no GPU utilisation over time; memory alone, or one sample, is not enough");
-  }
+  if (gaps.empty()) return std::nullopt;
   const auto middle = gaps.begin() + (gaps.size() - 1) / 2;
   std::ranges::nth_element(gaps, middle);
   return *middle;
@@ -151,19 +148,25 @@ Trace jobs_of(Samples samples, const ReadOptions& options) {
     sort_by_time(workload.util, trace);
     sort_by_time(workload.memory_gib, trace);
   }
-  const double period = sampling_period(samples);
+  const std::optional<double> period = sampling_period(samples);
   int assumed = 0;
   for (auto& [name, workload] : samples.workloads) {
     if (workload.util.empty() && !workload.memory_gib.empty()) {
       trace.skipped["memory of a pod or GPU that has no utilisation"] += workload.memory_gib.size();
     }
-    assumed += add_jobs(trace, workload, period, options.assumed_memory * *options.gpu_memory_gib);
+    if (!period && !workload.util.empty()) {
+      trace.skipped["a lone sample of utilisation"] += workload.util.size();
+    }
+    if (period)
+      assumed +=
+          add_jobs(trace, workload, *period, options.assumed_memory * *options.gpu_memory_gib);
     workload = {};
   }
+  if (!period) return trace;
   trace.assumptions.push_back(fmt::format(
       "Each sample holds for the {:g} s until the next, so shorter bursts are not seen. A job "
       "holds its peak memory for all its life.",
-      period));
+      *period));
   if (assumed > 0) {
     trace.assumptions.push_back(fmt::format(
         "Jobs with no memory samples, {} of {}, are taken to use {:g}% of a GPU's memory "
