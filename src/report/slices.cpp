@@ -26,7 +26,7 @@ std::string draw_box(double x, double y, double width, std::string_view fill, st
 
 std::string draw_device(const DevicePlan& device, int units, double y,
                         const std::map<std::string, size_t>& colours) {
-  constexpr double kGap = 4;
+  constexpr double kGap = 7;
   int used = 0;
   for (const Slice& slice : device.slices) used += slice.size.units;
   const double unit_width = kBarWidth / std::max({units, used, 1});
@@ -40,6 +40,9 @@ std::string draw_device(const DevicePlan& device, int units, double y,
       const double part = (width - kGap) / slice.models.size();
       svg += draw_box(x + i * part, y, part, palette(colours.at(model)), "#fff", model);
     }
+    svg += fmt::format(R"(<rect x="{:.1f}" y="{}" width="{:.1f}" height="{}" rx="2" fill="none" )"
+                       R"(stroke="#1c2430" stroke-width="2"/>)",
+                       x, y, std::max(width - kGap, 0.5), kBarHeight);
     x += width;
   }
   if (used < units) {
@@ -76,7 +79,7 @@ void add_slices(Page& page, const Plan& plan, const std::vector<DeviceSpec>& spe
     svg += draw_device(device, units, y, colours);
     y += kRowHeight;
   }
-  page.figure("Each block is a slice. Its models take turns.", legend, svg + "</svg>");
+  page.figure("Each outlined box is a slice. Its models take turns.", legend, svg + "</svg>");
   page.table(table);
 }
 
