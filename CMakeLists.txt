@@ -27,6 +27,8 @@ foreach(folder IN LISTS folders ITEMS src/cli)
   add_subdirectory(${folder})
 endforeach()
 
+include(cmake/install.cmake)
+
 enable_testing()
 add_subdirectory(tests/unit EXCLUDE_FROM_ALL)
 add_subdirectory(bench EXCLUDE_FROM_ALL)

@@ -60,7 +60,7 @@ def verdict(arms: Sequence[Arm], slos: Mapping[str, float], solo_pace: float) ->
 
 def run(options: argparse.Namespace, folder: Path) -> None:
     say("Preparing the models")
-    served = models.obtain(options.offline)
+    served = models.obtain(offline=options.offline)
     say("Profiling them, to scale the traffic to this machine")
     times_ms = alone_ms(served, folder / "time")
     rates = rates_for(times_ms)

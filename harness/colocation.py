@@ -24,6 +24,7 @@ WORKERS = 4
 TRAIN = [sys.executable, str(ROOT / "demo" / "train.py"), "--workers", str(WORKERS)]
 SETTLE_S = 0.1
 WATCH_EVERY_S = 0.5
+MEAN_OVER_CALM = 1.3  # Of burst_traffic().
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ import numpy as np
 from harness.product import ROOT
 
 FOLDER = ROOT / "build" / "models"
-TOKENS = 32
 SENTENCES = [
     "Most of the accelerators that a team pays for sit idle.",
     "A latency objective says how long a request may take.",
@@ -29,6 +28,17 @@ Inputs = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
+class Sizes:
+    image_side: int
+    tokens: int
+
+
+USUAL = Sizes(224, 32)
+# Quicker requests, for measurements that need very many of them.
+SMALL = Sizes(64, 8)
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
     path: Path
@@ -37,7 +47,8 @@ class Model:
 
     @property
     def input_data(self) -> Path:
-        return self.path.with_suffix(".inputs.json")
+        elements = sum(tensor.size for tensor in self.samples[0].values())
+        return self.path.with_suffix(f".inputs-{elements}.json")
 
 
 def _with_input_data(model: Model) -> Model:
@@ -72,17 +83,18 @@ def _images(side: int) -> list[Inputs]:
     return [{"image": random.standard_normal((1, 3, side, side), np.float32)} for _ in range(2)]
 
 
-def _resnet() -> Model:
-    model = Model("resnet18", FOLDER / "resnet18.onnx", "timm/resnet18.a1_in1k", _images(224))
+def _resnet(sizes: Sizes) -> Model:
+    source = "timm/resnet18.a1_in1k"
+    model = Model("resnet18", FOLDER / "resnet18.onnx", source, _images(sizes.image_side))
     if not model.path.exists():
         import timm
 
         network = timm.create_model(f"hf_hub:{model.source}", pretrained=True)
-        _export(network, model.samples[0], {0: "batch"}, model.path)
+        _export(network, model.samples[0], {0: "batch", 2: "height", 3: "width"}, model.path)
     return model
 
 
-def _minilm() -> Model:
+def _minilm(sizes: Sizes) -> Model:
     import tokenizers
 
     source = "Xenova/all-MiniLM-L6-v2"
@@ -93,7 +105,8 @@ def _minilm() -> Model:
 
             hf_hub_download(source, file, local_dir=folder)
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.enable_padding(length=TOKENS)
+    tokenizer.enable_padding(length=sizes.tokens)
+    tokenizer.enable_truncation(sizes.tokens)
     samples = [
         {
             "input_ids": np.array([text.ids], np.int64),
@@ -105,22 +118,24 @@ def _minilm() -> Model:
     return Model("minilm", folder / "onnx/model.onnx", source, samples)
 
 
-def _generated() -> list[Model]:
+def _generated(sizes: Sizes) -> list[Model]:
     import torch
     from torch import nn
 
     torch.manual_seed(1)
     layers = [nn.Conv2d(3, 64, 3, stride=2), nn.ReLU()]
-    for _ in range(4):
+    for _ in range(2):
         layers += [nn.Conv2d(64, 64, 3, padding=1), nn.ReLU()]
     image = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
     layers = [nn.Embedding(1000, 384)]
     for _ in range(4):
         layers += [nn.Linear(384, 1536), nn.GELU(), nn.Linear(1536, 384)]
-    text = nn.Sequential(*layers, nn.Flatten(), nn.Linear(TOKENS * 384, 10))
-    tokens = [{"tokens": np.random.default_rng(i).integers(1000, size=(1, TOKENS))} for i in (1, 2)]
+    text = nn.Sequential(*layers, nn.Flatten(), nn.Linear(sizes.tokens * 384, 10))
+    tokens = [
+        {"tokens": np.random.default_rng(i).integers(1000, size=(1, sizes.tokens))} for i in (1, 2)
+    ]
     models = [
-        Model("images", FOLDER / "images.onnx", "generated", _images(160)),
+        Model("images", FOLDER / "images.onnx", "generated", _images(sizes.image_side)),
         Model("text", FOLDER / "text.onnx", "generated", tokens),
     ]
     for model, network in zip(models, (image, text), strict=True):
@@ -134,7 +149,7 @@ def _check_hub_is_in_reach() -> None:
     urllib.request.urlopen(f"{hub}/timm/resnet18.a1_in1k/resolve/main/config.json", timeout=20)
 
 
-def obtain(offline: bool = False) -> list[Model]:
+def obtain(sizes: Sizes = USUAL, offline: bool = False) -> list[Model]:
     """An image model and a text model, in that order."""
     FOLDER.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -147,9 +162,9 @@ def obtain(offline: bool = False) -> list[Model]:
             ).exists()
             if not fetched and os.environ.get("HF_HUB_OFFLINE", "0") == "0":
                 _check_hub_is_in_reach()
-            return [_with_input_data(model) for model in (_resnet(), _minilm())]
+            return [_with_input_data(model) for model in (_resnet(sizes), _minilm(sizes))]
         except Exception as error:  # The hub's client has many kinds of failure.
             reason = f"Hugging Face is out of reach ({type(error).__name__})"
     print(f"Offline: {reason}, so small generated models stand in for the pretrained ones.")
     sys.stdout.flush()
-    return [_with_input_data(model) for model in _generated()]
+    return [_with_input_data(model) for model in _generated(sizes)]

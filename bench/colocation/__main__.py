@@ -25,7 +25,7 @@ def main() -> None:
     for name in options.sections:
         if name not in SECTIONS:
             parser.error(f"there is no section '{name}'")
-    served = models.obtain()
+    served = models.obtain(models.SMALL)
     for name in options.sections or SECTIONS:
         print(f"\n== {name} (measured)\n", flush=True)
         with tempfile.TemporaryDirectory() as folder:

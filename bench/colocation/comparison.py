@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.colocation import (
+    MEAN_OVER_CALM,
     Arm,
     Arrangement,
     alone_ms,
@@ -178,10 +179,11 @@ def with_azure_arrivals(setup: Setup) -> None:
     times = [stamp - stamps[0] for stamp in stamps]
 
     def traffic(rates: Sequence[float], turn: int) -> list[object]:
-        """Each model replays its own part of the log, sped up until the log's mean is its rate."""
+        """Each model replays its own part of the log, sped up until the log's mean rate is that
+        of the traffic with bursts."""
         arguments: list[object] = []
         for index, rate in enumerate(rates):
-            speed = rate * times[-1] / len(times)
+            speed = MEAN_OVER_CALM * rate * times[-1] / len(times)
             # The golden ratio spreads the turns over the whole log, however many there are.
             start = (0.618034 * turn + index / len(rates)) % 1 * (times[-1] - TURN_S * speed)
             part = [(t - start) / speed for t in times if 0 <= t - start < TURN_S * speed]

@@ -21,7 +21,7 @@ def pause_delay(setup: Setup) -> None:
     """A model without an SLO has jobs paused for as long as each request runs. The heartbeats are
     read in the middle of that, when they are the last ones before the pause."""
     model = setup.models[0]
-    inputs = {name: np.concatenate([tensor] * 3) for name, tensor in model.samples[0].items()}
+    inputs = {name: np.concatenate([tensor] * 16) for name, tensor in model.samples[0].items()}
     config = {
         "models": [model_config(model)],
         "planning": {"policy": "turns", "replan": False},

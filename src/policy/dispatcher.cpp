@@ -150,6 +150,19 @@ void Dispatcher::finish(const Batch& batch, Time now) {
   running_.erase(running);
 }
 
+bool Dispatcher::keeps_up(const Batch& taken, Time now) const {
+  Duration tightest_slo = kNever;
+  Duration longest_batch = taken.expected;
+  for (const Account& account : accounts_) {
+    const Lane& lane = account.lane;
+    const int rows = lane.waiting() + (account.model == taken.model ? taken.rows : 0);
+    if (rows >= lane.cap()) return false;
+    tightest_slo = std::min(tightest_slo, account.slo);
+    longest_batch = std::max(longest_batch, lane.predict(1, 1));
+  }
+  return longest_batch < tightest_slo / 4 && last_safe_moment() > now + tightest_slo / 2;
+}
+
 Time Dispatcher::finish_estimate(int lane, const Request& request, Time now) const {
   Duration ahead{0};
   for (const Running& running : running_)

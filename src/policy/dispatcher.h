@@ -35,6 +35,11 @@ class Dispatcher {
   bool busy() const { return waiting_ > 0 || !running_.empty(); }
   int waiting() const { return waiting_; }
 
+  // Whether the batch just taken, and each model's next one, has room to spare, is short against
+  // the tightest SLO, and could wait half of that longer. Lost time then only makes batches larger,
+  // and leaves no backlog. It never holds for unbatched service.
+  bool keeps_up(const Batch& taken, Time now) const;
+
   // When a request added now would be done, if all that is here went first.
   Time finish_estimate(int lane, const Request& request, Time now) const;
 

@@ -25,6 +25,8 @@ class Lane {
 
   // The earliest deadline that can still be met, or kNever.
   Time urgent_deadline() const;
+  int cap() const { return cap_; }
+  int waiting() const { return waiting_; }
   bool has_late() const { return late_ > 0; }
 
   // How long all that waits would take to run.

@@ -151,7 +151,15 @@ bool Scheduler::take(int slice, Time now, Batch& batch) {
   waiting_[batch.model] -= static_cast<int>(batch.requests.size());
   batch.slice = slice;
   batch.plan_number = plan_number_;
-  batch.jobs_awake_before = governors_[slices_[slice].device].time_awake(now);
+  const SliceState& state = slices_[slice];
+  Governor& governor = governors_[state.device];
+  batch.jobs_awake_before = governor.time_awake(now);
+  // Batches shrink to fit the load, so a batched slice is seldom idle however light that is. Its
+  // busy period therefore also ends whenever it has caught up.
+  if (governor.has_jobs() && state.dispatcher.keeps_up(batch, now)) {
+    governor.on_slice(slice - first_slice_[state.device], false, kNever, now);
+    tell_governor(slice, now);
+  }
   return true;
 }
 

@@ -105,10 +105,8 @@ bool Runtime::next(int plan_number, int slice, Work& work) {
         work.tasks.push_back(std::move(waiting_.extract(request.id).mapped()));
       }
     }
-    if (dropped) {
-      govern(scheduler_.slices()[slice].device, now);
-      answer_dropped(lock);
-    }
+    if (started || dropped) govern(scheduler_.slices()[slice].device, now);
+    if (dropped) answer_dropped(lock);
     if (started) return true;
     if (!dropped) std::shared_ptr(work_ready_[slice])->wait(lock);
   }
