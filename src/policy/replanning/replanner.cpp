@@ -129,24 +129,31 @@ void Replanner::observe(std::span<const uint64_t> totals, Time now) {
 }
 
 // By more than two standard deviations of the average, for Poisson arrivals.
-bool Replanner::has_risen() const {
-  return std::ranges::any_of(rates_, [](const Rate& rate) {
-    return rate.average - 2 * std::sqrt(rate.average / (2 * kAverageOverS)) > rate.planned;
-  });
+bool Replanner::Rate::has_risen() const {
+  return average - 2 * std::sqrt(average / (2 * kAverageOverS)) > planned;
 }
 
-bool Replanner::has_fallen_or_drifted() const {
-  const auto fallen = [](const Rate& rate) {
-    return kMargin * rate.peak + 0.5 < kFall * rate.planned;
-  };
+// A rise is caught while the average is still climbing, so its estimate is taken again once it has
+// had a period to settle. Left low, it would be outgrown by chance, minutes into a steady load.
+bool Replanner::Rate::revise(bool settled) {
+  const bool risen = has_risen();
+  const double needed = kMargin * std::exchange(peak, average);
+  const bool fallen = needed + 0.5 < kFall * planned;
+  if (!risen && !(settled && (fallen || provisional))) return false;
+  planned = needed;
+  provisional = risen;
+  return true;
+}
+
+bool Replanner::has_drifted() const {
   const auto close = [](double a, double b) { return a < kDrift * b && b < kDrift * a; };
-  return std::ranges::any_of(rates_, fallen) ||
-         !std::ranges::equal(drifts_, planned_drifts_, close);
+  return !std::ranges::equal(drifts_, planned_drifts_, close);
 }
 
 bool Replanner::wants_review(Time now) const {
   const Duration since = now - reviewed_at_;
-  return (since >= std::min(period_, kBetweenRises) && has_risen()) || since >= period_;
+  return since >= period_ ||
+         (since >= kBetweenRises && std::ranges::any_of(rates_, &Rate::has_risen));
 }
 
 PlanInput Replanner::input_at_planned_rates() const {
@@ -172,11 +179,8 @@ bool Replanner::is_worth_moving_to(const PlanInput& input, const Plan& candidate
 
 std::optional<NodePlan> Replanner::review(Time now) {
   const bool settled = now - std::exchange(reviewed_at_, now) >= period_;
-  const bool changed = has_risen() || has_fallen_or_drifted();
-  for (Rate& rate : rates_) {
-    const double needed = kMargin * std::exchange(rate.peak, rate.average);
-    if (changed) rate.planned = settled ? needed : std::max(rate.planned, needed);
-  }
+  bool changed = has_drifted();
+  for (Rate& rate : rates_) changed |= rate.revise(settled);
   if (!changed) return std::nullopt;
   planned_drifts_ = drifts_;
 

@@ -41,10 +41,13 @@ class Replanner {
     double average = 0;
     double peak = 0;  // Since the last review.
     double planned = 0;
+    bool provisional = false;
+
+    bool has_risen() const;
+    bool revise(bool settled);  // Returns whether `planned` was set anew.
   };
 
-  bool has_risen() const;
-  bool has_fallen_or_drifted() const;
+  bool has_drifted() const;
   PlanInput input_at_planned_rates() const;
   bool is_worth_moving_to(const PlanInput& input, const Plan& candidate) const;
 
