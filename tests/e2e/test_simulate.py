@@ -100,6 +100,18 @@ def test_a_saved_plan_runs_even_where_none_holds_the_slo(tmp_path):
     assert simulate(pinned)["models"]["m"]["attainment"] == 0
 
 
+def test_replanning_follows_rates_that_nobody_stated(tmp_path):
+    extra = "simulation: {switch_delay_s: 1, arrivals: [{model: m, steps: '20:30,220:60,20:90'}]}"
+    config = configure(tmp_path, "slo_ms: 200", extra)
+    config.write_text(config.read_text().replace("count: 1", "count: 4"))
+    result = simulate(config, "--replan")
+    devices = [len(plan["devices"]) for plan in result["plans"]]
+    assert (devices[0], devices[-1]) == (1, 1)
+    assert max(devices) >= 3
+    assert 1 < result["mean_devices"] < 3
+    assert result["models"]["m"]["refused"] == 0
+
+
 def test_a_pipeline_is_judged_from_end_to_end(tmp_path):
     extra = """  - {name: n}
 pipelines:

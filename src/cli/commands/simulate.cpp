@@ -47,6 +47,7 @@ class SimulateCommand : public Command {
         .one_of(planning_policies());
     arguments.add("--training", training_, "How to govern jobs; by default the configuration's")
         .one_of(training_policy_names());
+    arguments.flag("--replan", replan_, "Follow the rates and change plans, as `serve` does");
     arguments.flag("--highest-rate", highest_rate_,
                    "Also find the highest rates at which the plan holds every SLO");
     arguments.flag("--json", json_, "Print JSON");
@@ -56,18 +57,16 @@ class SimulateCommand : public Command {
 
   int run() override {
     if (plan_ && policy_) throw InputError("give --plan or --policy, not both");
+    if (replan_ && highest_rate_)
+      throw InputError("--highest-rate judges one plan, so it cannot go with --replan");
     const Config config = read_config(config_);
     PlanInput input = read_plan_input(config);
     const sim::Settings settings = settings_for(config, input);
-    for (ModelSpec& model : input.models) plan_for_traffic(model, settings);
-    for (PipelineSpec& pipeline : input.pipelines) plan_for_traffic(pipeline.whole, settings);
+
     check_size(input, settings);
 
     if (policy_) input.policy = *policy_;
-    const std::filesystem::path saved =
-        plan_.value_or(policy_ ? "" : config.planning.plan.string());
-    const std::optional<Plan> plan =
-        saved.empty() ? plan_and_report(input).plan : load_plan(saved, input);
+    const std::optional<Plan> plan = first_plan(config, settings, input);
     if (!plan) return kNoPlan;
 
     sim::Run run{input, *plan, settings, sim::simulate(input, *plan, settings)};
@@ -80,11 +79,24 @@ class SimulateCommand : public Command {
   }
 
  private:
+  std::optional<Plan> first_plan(const Config& config, const sim::Settings& settings,
+                                 PlanInput& input) const {
+    if (!replan_) {
+      for (ModelSpec& model : input.models) plan_for_traffic(model, settings);
+      for (PipelineSpec& pipeline : input.pipelines) plan_for_traffic(pipeline.whole, settings);
+    }
+    const std::filesystem::path saved =
+        plan_.value_or(policy_ ? "" : config.planning.plan.string());
+    if (!saved.empty()) return load_plan(saved, input);
+    return replan_ ? plan_node(input).plan : plan_and_report(input).plan;
+  }
+
   sim::Settings settings_for(const Config& config, const PlanInput& input) const {
     sim::Settings settings = sim::read_settings(config, input);
     if (seconds_) settings.length = from_seconds(*seconds_);
     if (seed_) settings.seed = *seed_;
     settings.load = load_;
+    if (replan_) settings.replan_period = config.planning.period;
     if (training_) {
       const std::vector<std::string> names = training_policy_names();
       settings.governor.policy =
@@ -118,6 +130,7 @@ class SimulateCommand : public Command {
   std::optional<std::string> plan_;
   std::optional<std::string> policy_;
   std::optional<std::string> training_;
+  bool replan_ = false;
   bool highest_rate_ = false;
   bool json_ = false;
   std::optional<std::string> report_;

@@ -26,10 +26,15 @@ class Agenda {
   void set(size_t actor, Time time) {
     size_t node = leaves_ + actor;
     if (tree_[node].time == time) return;
-    tree_[node] = {time, actor};
-    for (node /= 2; node > 0; node /= 2) {
-      tree_[node] = tree_[2 * node + (tree_[2 * node + 1].time < tree_[2 * node].time ? 1 : 0)];
+    Entry winner{time, actor};
+    for (; node > 1; node /= 2) {
+      tree_[node] = winner;
+      const Entry& rival = tree_[node ^ 1];
+      const bool loses = rival.time < winner.time + Duration(node % 2);  // The left one wins a tie.
+      winner.actor = loses ? rival.actor : winner.actor;
+      winner.time = std::min(rival.time, winner.time);
     }
+    tree_[1] = winner;
   }
 
  private:

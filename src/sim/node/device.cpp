@@ -55,7 +55,7 @@ int Device::units_shared_with_jobs(const Work& work) const {
 }
 
 double Device::jobs_slowdown(const Work& work) const {
-  if (!training_) return 1;
+  if (!training_ || training_->running_units() == 0) return 1;
   return model_.inference_slowdown(
       share_is_placed_ ? static_cast<double>(units_shared_with_jobs(work)) / work.size.units
                        : static_cast<double>(training_->running_units()) / units_);
@@ -74,7 +74,8 @@ Time Device::settle(Time now) {
   Time next = kNever;
   if (training_) {
     training_->update(now);
-    training_->set_inference_load(inference_load());
+    const bool overlap = running_ > 0 && training_->running_units() > 0;
+    training_->set_inference_load(overlap ? inference_load() : 0);
     next = training_->next_event();
   }
   for (Running& slot : std::span(slots_).first(running_)) {

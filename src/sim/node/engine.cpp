@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "sim/node/plan_check.h"
 #include "util/error.h"
@@ -33,6 +34,10 @@ Engine::Engine(const PlanInput& input, const Plan& plan, const Settings& setting
       random_(settings.seed) {
   add_devices();
   adopt(plan);
+  if (settings.replan_period) {
+    replanner_.emplace(input, plan, *settings.replan_period, now_);
+    next_look_ = Replanner::kObserveEvery;
+  }
   for (size_t service = 0; service < services_.size(); ++service) {
     arrivals_.push_back(arrivals_of(services_.spec(service), settings));
     schedule_arrival(service);
@@ -62,6 +67,8 @@ void Engine::adopt(const Plan& plan) {
       throw InputError("the plan has no slice for '{}'", services_.models()[model].name);
     }
   }
+  if (layouts_.empty() || !same_slices(layouts_.back().plan, plan))
+    layouts_.push_back({now_, plan});
   services_.set_budgets(plan.budgets);
   costs_.clear();
   for (const Scheduler::SliceState& slice : scheduler_.slices()) {
@@ -113,16 +120,39 @@ Results Engine::run() {
   for (size_t service = 0; service < services_.size(); ++service) {
     results.models[services_.spec(service).name] = services_.tally(service).result();
   }
+  results.layouts = layouts_;
   return results;
 }
 
 void Engine::run_until(Time end) {
-  while (agenda_.first().time < end) step();
-  now_ = end;
+  while (now_ < end) {
+    const Time stop = std::min(end, next_look_);
+    while (agenda_.first().time < stop) step();
+    now_ = stop;
+    if (now_ == next_look_) follow_rates();
+  }
   for (int device = 0; device < scheduler_.device_count(); ++device) {
     if (devices_[device].training()) touch(device);
   }
   settle_touched();
+}
+
+// As in the server, the rates are not looked at while a switch is being prepared.
+void Engine::follow_rates() {
+  next_look_ = now_ + Replanner::kObserveEvery;
+  if (next_plan_) {
+    adopt(*std::exchange(next_plan_, std::nullopt));
+    return;
+  }
+  replanner_->observe(services_.calls(), now_);
+  if (!replanner_->wants_review(now_)) return;
+  for (size_t model = 0; model < input_.models.size(); ++model) {
+    replanner_->set_drift(model, scheduler_.drift(static_cast<int>(model)));
+  }
+  if (std::optional<NodePlan> next = replanner_->review(now_)) {
+    next_plan_ = std::move(next->plan);
+    next_look_ = now_ + settings_.switch_delay;
+  }
 }
 
 void Engine::step() {

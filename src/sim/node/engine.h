@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "policy/replanning/replanner.h"
 #include "policy/scheduler.h"
 #include "sim/node/agenda.h"
 #include "sim/node/device.h"
@@ -31,6 +33,7 @@ class Engine {
   Costs costs_of(const Scheduler::SliceState& slice, const Placement& placement) const;
 
   void run_until(Time end);
+  void follow_rates();
   void step();
   void schedule_arrival(size_t service);
   void finish_batches(int device);
@@ -50,6 +53,11 @@ class Engine {
   Agenda
       agenda_;  // Devices come before services, so a stream is free for a request of that moment.
   Random random_;
+
+  std::optional<Replanner> replanner_;
+  std::optional<Plan> next_plan_;
+  Time next_look_ = kNever;  // When to switch to that plan, or else to look at the rates.
+  std::vector<Layout> layouts_;
 
   Time now_{0};
   std::vector<int> touched_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "policy/stages.h"
+
 namespace cotenant::sim {
 namespace {
 
@@ -12,40 +14,26 @@ constexpr int kStageBits = 24;
 }  // namespace
 
 Services::Services(const PlanInput& input, const Settings& settings)
-    : overhead_(settings.request_overhead) {
-  for (const ModelSpec& model : input.models) {
-    add_service(model, settings);
-    models_.push_back(model);
-    if (model.profile.empty()) models_.back().profile = model.name;
-  }
+    : overhead_(settings.request_overhead), models_(with_stages(input.models, input.pipelines)) {
+  for (const ModelSpec& model : input.models) add_service(model, settings);
   for (const PipelineSpec& pipeline : input.pipelines) {
     add_service(pipeline.whole, settings);
-    add_stages(pipeline, input.models.size());
+    add_stages(pipeline);
   }
 }
 
 void Services::add_service(const ModelSpec& spec, const Settings& settings) {
   const Duration slo = spec.slo_ms ? from_ms(*spec.slo_ms) : kNever;
   services_.push_back({&spec, slo, Tally(slo, settings.window != kNever)});
+  calls_.push_back(0);
 }
 
-void Services::add_stages(const PipelineSpec& pipeline, size_t plain_models) {
+void Services::add_stages(const PipelineSpec& pipeline) {
+  services_.back().pipeline = &pipeline;
   std::vector<Stage>& stages = services_.back().stages;
   for (const StageSpec& stage : pipeline.stages) {
     const std::string name = stage_name(pipeline.whole.name, stage.model);
-    const size_t model = std::ranges::find(models_, name, &ModelSpec::name) - models_.begin();
-    if (model == models_.size()) {
-      ModelSpec spec = pipeline.whole;
-      spec.name = name;
-      spec.profile = stage.model;
-      spec.max_queue = 0;
-      for (size_t i = 0; i < plain_models; ++i) {
-        if (models_[i].name == stage.model) spec.profile = models_[i].profile;
-      }
-      models_.push_back(std::move(spec));
-    }
-    int& max_queue = models_[model].max_queue;
-    max_queue = std::min(max_queue + pipeline.whole.max_queue, 1 << 29);
+    const auto model = std::ranges::find(models_, name, &ModelSpec::name) - models_.begin();
     for (const int earlier : stage.after) {
       stages[earlier].followers.push_back(static_cast<int>(stages.size()));
     }
@@ -61,24 +49,19 @@ std::vector<int> Services::models_of(size_t service) const {
 }
 
 void Services::set_budgets(const std::vector<StageBudget>& budgets) {
-  const auto budget_of = [&](const Stage& stage) {
-    const auto found = std::ranges::find(budgets, models_[stage.model].name, &StageBudget::model);
-    return found == budgets.end() ? Duration(0) : from_ms(found->slo_ms);
-  };
   for (Service& service : services_) {
-    for (size_t i = service.stages.size(); i-- > 0;) {
-      Duration longest{0};
-      for (const int follower : service.stages[i].followers) {
-        const Stage& next = service.stages[follower];
-        longest = std::max(longest, budget_of(next) + next.needed_after);
-      }
-      service.stages[i].needed_after = longest;
-    }
+    if (service.pipeline == nullptr) continue;
+    service.needed_after = time_needed_after(*service.pipeline, [&](int stage) {
+      const std::string& name = models_[service.stages[stage].model].name;
+      const auto found = std::ranges::find(budgets, name, &StageBudget::model);
+      return found == budgets.end() ? Duration(0) : from_ms(found->slo_ms);
+    });
   }
 }
 
 void Services::call(size_t service, Time now) {
   ++outstanding_;
+  ++calls_[service];
   const Service& called = services_[service];
   const Time arrived = now - overhead_;
   if (called.stages.empty()) {
@@ -108,14 +91,14 @@ void Services::call(size_t service, Time now) {
 void Services::start_stage(size_t flight, size_t stage, Time now) {
   Flight& call = flights_[flight];
   const Service& service = services_[call.service];
-  const Stage& started = service.stages[stage];
+
   ++call.stages_under_way;
   ready_.push_back({.id = kStageFlag | flight << kStageBits | stage,
-                    .model = started.model,
+                    .model = service.stages[stage].model,
                     .arrived = now,
                     .deadline = service.slo == kNever
                                     ? kNever
-                                    : call.arrived + service.slo - started.needed_after});
+                                    : call.arrived + service.slo - service.needed_after[stage]});
 }
 
 void Services::end_stage(uint64_t id, bool answered, Time now) {

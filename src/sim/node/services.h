@@ -25,7 +25,8 @@ class Services {
   std::vector<int> models_of(size_t service) const;
   Tally& tally(size_t service) { return services_[service].tally; }
 
-  // A stage is due when the budgets of the stages after it are all that is left of the SLO.
+  const std::vector<uint64_t>& calls() const { return calls_; }  // So far, by service.
+
   void set_budgets(const std::vector<StageBudget>& budgets);
 
   // These add to ready() the requests that can now be submitted.
@@ -41,13 +42,14 @@ class Services {
     int model = 0;
     int inputs = 0;
     std::vector<int> followers;
-    Duration needed_after{0};
   };
   struct Service {
     const ModelSpec* spec;
     Duration slo;
     Tally tally;
-    std::vector<Stage> stages;  // Empty for a model.
+    const PipelineSpec* pipeline = nullptr;  // A model has none, and no stages.
+    std::vector<Stage> stages;
+    std::vector<Duration> needed_after;
   };
   // One call of a pipeline.
   struct Flight {
@@ -59,13 +61,14 @@ class Services {
   };
 
   void add_service(const ModelSpec& spec, const Settings& settings);
-  void add_stages(const PipelineSpec& pipeline, size_t plain_models);
+  void add_stages(const PipelineSpec& pipeline);
   void start_stage(size_t flight, size_t stage, Time now);
   void end_stage(uint64_t id, bool answered, Time now);
 
   Duration overhead_;
   std::vector<ModelSpec> models_;
   std::vector<Service> services_;
+  std::vector<uint64_t> calls_;
   std::vector<Flight> flights_;
   std::vector<size_t> free_flights_;
   std::vector<Request> ready_;

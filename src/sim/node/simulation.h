@@ -43,6 +43,10 @@ struct Settings {
   double drift = 1;              // A batch's mean time, over what its profile says.
   double jitter = 0;             // The standard deviation of a batch's time, over its mean.
 
+  // With a period, the server's Replanner follows the rates, and the plan given is only the first.
+  std::optional<Duration> replan_period;
+  Duration switch_delay{0};  // From deciding on a plan to moving the traffic.
+
   std::vector<JobSpec> jobs;
   DeviceModel device;
   GovernorSettings governor;
@@ -86,10 +90,17 @@ struct TrainingResult {
   std::vector<double> window_sleep;
 };
 
+// Slices that were in use from some moment on.
+struct Layout {
+  Time since{0};
+  Plan plan;
+};
+
 struct Results {
   std::map<std::string, ModelResult> models;  // And pipelines.
   std::map<std::string, JobResult> jobs;
   std::map<int, TrainingResult> training;  // By device.
+  std::vector<Layout> layouts;             // The first plan, and each with other slices.
 };
 
 // The models, and then the pipelines.
@@ -102,7 +113,7 @@ const std::vector<Time>& trace_of(const ModelSpec& spec, const Settings& setting
 double offered_rate(const ModelSpec& spec, const Settings& settings);
 double expected_requests(const PlanInput& input, const Settings& settings);
 
-// Throws InputError if the plan does not fit the input. input.policy is not used.
+// Throws InputError if the plan does not fit the input. .
 Results simulate(const PlanInput& input, const Plan& plan, const Settings& settings = {});
 
 // The greatest Settings::load, to within 1%, at which each model and pipeline with an SLO has its

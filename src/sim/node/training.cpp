@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace cotenant::sim {
 
@@ -11,35 +12,55 @@ Training::Training(std::vector<JobSpec> jobs, const DeviceModel& model, Governor
   for (JobSpec& spec : jobs) jobs_.push_back({std::move(spec)});
 }
 
-Time Training::finish_time(const Job& job) const {
-  if (speed_ <= 0 || job.spec.work == kNever) return kNever;
-  return now_ + from_seconds(std::max(0.0, to_seconds(job.spec.work) - job.work_s) / speed_);
+void Training::advance(Time now) {
+  const auto elapsed = static_cast<double>((now - now_).count());
+  now_ = now;
+  if (present_ == 0) return;
+  totals_.present += elapsed;
+  totals_.units += elapsed * share_;
+  if (!running_) totals_.asleep += elapsed;
+  progress_ += speed_ * elapsed;
 }
 
-void Training::advance(Time now) {
-  const double elapsed = to_seconds(now - now_);
-  if (present_ > 0) {
-    totals_.present += elapsed;
-    totals_.share += elapsed * share_ / units_;
-    if (!running_) totals_.asleep += elapsed;
+// Every job that is present advances alike, so they are looked at only when one comes or goes.
+void Training::count_jobs() {
+  if (present_ == 0) {  // Jobs that find none before them start at their share, with no restart.
+    share_ = 0;
+    restarted_by_ = now_;
   }
+  present_ = 0;
+  next_start_ = kNever;
+  next_goal_ = HUGE_VAL;
   for (Job& job : jobs_) {
-    if (!is_present(job)) continue;
-    if (finish_time(job) <= now) job.finished = now;
-    job.work_s += speed_ * elapsed;
+    if (job.finished != kNever) continue;
+    if (job.spec.start > now_) {
+      next_start_ = std::min(next_start_, job.spec.start);
+      continue;
+    }
+    if (!job.progress_at_start) job.progress_at_start = progress_;
+    const double goal = job.spec.work == kNever
+                            ? HUGE_VAL
+                            : *job.progress_at_start + static_cast<double>(job.spec.work.count());
+    if (progress_ >= goal) {
+      job.finished = now_;
+      continue;
+    }
+    ++present_;
+    next_goal_ = std::min(next_goal_, goal);
   }
-  now_ = now;
+  governor_->set_job_count(present_, now_);
+  set_speeds();
+}
+
+void Training::set_speeds() {
+  const double share = static_cast<double>(share_) / units_;
+  speed_when_idle_ = model_.training_speed(share, 1, 0) / std::max(present_, 1);
+  speed_when_busy_ = model_.training_speed(share, 1, 1) / std::max(present_, 1);
 }
 
 void Training::update(Time now) {
   advance(now);
-  const auto is_here = [&](const Job& job) { return is_present(job); };
-  if (present_ == 0) {  // Jobs that find none before them start at their share, with no restart.
-    share_ = 0;
-    restarted_by_ = now;
-  }
-  present_ = static_cast<int>(std::ranges::count_if(jobs_, is_here));
-  governor_->set_job_count(present_, now);
+  if (now >= next_start_ || progress_ >= next_goal_) count_jobs();
   obey(governor_->decide(now));
 }
 
@@ -48,7 +69,7 @@ void Training::obey(const Decision& decision) {
     ++result_.restarts;
     restarted_by_ = now_ + model_.restart_cost;
   }
-  share_ = decision.share;
+  if (std::exchange(share_, decision.share) != decision.share) set_speeds();
   if (!decision.paused) {
     asleep_from_ = kNever;
   } else if (asleep_from_ == kNever) {
@@ -59,18 +80,16 @@ void Training::obey(const Decision& decision) {
 }
 
 void Training::set_inference_load(double load) {
-  const double share = static_cast<double>(share_) / units_;
-  speed_ = running_ ? model_.training_speed(share, 1, load) / present_ : 0;
+  speed_ =
+      running_ ? speed_when_idle_ + (speed_when_busy_ - speed_when_idle_) * std::min(load, 1.0) : 0;
 }
 
 Time Training::next_event() const {
-  Time next = wake_;
-  for (const Time time : {asleep_from_, restarted_by_}) {
-    if (time > now_) next = std::min(next, time);
-  }
-  for (const Job& job : jobs_) {
-    if (job.spec.start > now_) next = std::min(next, job.spec.start);
-    if (is_present(job)) next = std::min(next, finish_time(job));
+  Time next = std::min(wake_, next_start_);
+  if (asleep_from_ > now_) next = std::min(next, asleep_from_);
+  if (restarted_by_ > now_) next = std::min(next, restarted_by_);
+  if (speed_ > 0 && next_goal_ != HUGE_VAL) {
+    next = std::min(next, now_ + from_ms((next_goal_ - progress_) / speed_ / 1e6) + Duration(1));
   }
   return next;
 }
@@ -80,7 +99,7 @@ void Training::close_window() {
   const auto mean = [&](double Totals::* field) {
     return present > 0 ? (totals_.*field - before_window_.*field) / present : std::nan("");
   };
-  result_.window_share.push_back(mean(&Totals::share));
+  result_.window_share.push_back(mean(&Totals::units) / units_);
   result_.window_sleep.push_back(mean(&Totals::asleep));
   before_window_ = totals_;
 }
@@ -88,14 +107,15 @@ void Training::close_window() {
 void Training::report(int device, Results& results) const {
   TrainingResult& result = results.training[device] = result_;
   if (totals_.present > 0) {
-    result.share = totals_.share / totals_.present;
+    result.share = totals_.units / totals_.present / units_;
     result.sleep = totals_.asleep / totals_.present;
   }
   for (const Job& job : jobs_) {
     JobResult& done = results.jobs[job.spec.name];
     const double present_s = to_seconds(std::min(job.finished, now_) - job.spec.start);
-    done.work_s = job.work_s;
-    if (present_s > 0) done.speed = job.work_s / present_s;
+    done.work_s = std::min((progress_ - job.progress_at_start.value_or(progress_)) / 1e9,
+                           to_seconds(job.spec.work));
+    if (present_s > 0) done.speed = done.work_s / present_s;
     if (job.finished != kNever) done.finished_s = to_seconds(job.finished);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "policy/governor/governor.h"
@@ -31,18 +32,18 @@ class Training {
  private:
   struct Job {
     JobSpec spec;
-    double work_s = 0;
+    std::optional<double> progress_at_start;
     Time finished = kNever;
   };
-  // Integrals over the time with jobs, in seconds.
+  // Integrals over the time with jobs, in nanoseconds.
   struct Totals {
     double present = 0;
-    double share = 0;
+    double units = 0;
     double asleep = 0;
   };
 
-  bool is_present(const Job& job) const { return job.spec.start <= now_ && job.finished == kNever; }
-  Time finish_time(const Job& job) const;
+  void count_jobs();
+  void set_speeds();
   void advance(Time now);
   void obey(const Decision& decision);
 
@@ -55,7 +56,14 @@ class Training {
   int present_ = 0;
   int share_ = 0;
   bool running_ = false;
-  double speed_ = 0;  // Of each job that is present.
+  // Of each job that is present. Progress is the integral of speed, in nanoseconds.
+  double speed_ = 0;
+  double speed_when_idle_ = 0;
+  double speed_when_busy_ = 0;
+  double progress_ = 0;
+  double next_goal_ = 0;  // The progress at which a job ends.
+  Time next_start_{0};
+
   Time asleep_from_ = kNever;
   Time restarted_by_{0};
   Time wake_{0};

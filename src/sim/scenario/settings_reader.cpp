@@ -119,6 +119,9 @@ void read_costs(const YamlSection& section, Settings& settings) {
   if (const auto v = section.find("batch_overhead_ms")) {
     settings.batch_overhead = from_ms(v->number(0, 1e6));
   }
+  if (const auto v = section.find("switch_delay_s")) {
+    settings.switch_delay = from_seconds(v->number(0, 1e6));
+  }
   if (const auto v = section.find("drift")) settings.drift = v->number(0.001, 1000);
   if (const auto v = section.find("jitter")) settings.jitter = v->number(0, 10);
 }
@@ -140,8 +143,8 @@ std::optional<YamlSection> simulation_section(const std::filesystem::path& file)
     if (entry.key() != "simulation") continue;
     return YamlSection(
         entry, {"seconds", "seed", "arrivals", "request_overhead_ms", "batch_overhead_ms", "drift",
-                "jitter", "jobs", "slowdown", "scaling", "speed_beside_inference", "pause_delay_ms",
-                "restart_cost_s"});
+                "jitter", "switch_delay_s", "jobs", "slowdown", "scaling", "speed_beside_inference",
+                "pause_delay_ms", "restart_cost_s"});
   }
   return std::nullopt;
 }

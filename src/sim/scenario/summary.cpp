@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <ranges>
+#include <utility>
 
 #include "util/text.h"
 
@@ -50,6 +52,16 @@ double Run::highest_rate(const ModelSpec& spec) const {
   return offered_rate(spec, settings) / settings.load * highest_load.value_or(0);
 }
 
+double Run::mean_devices() const {
+  double device_seconds = 0;
+  Time until = settings.length;
+  for (const Layout& layout : std::views::reverse(results.layouts)) {
+    const Duration lasted = std::exchange(until, layout.since) - layout.since;
+    device_seconds += static_cast<double>(layout.plan.devices.size()) * to_seconds(lasted);
+  }
+  return device_seconds / to_seconds(settings.length);
+}
+
 std::vector<std::vector<std::string>> model_table(const Run& run) {
   std::vector<std::vector<std::string>> rows = {
       {"model", "requests", "refused", "batch", "mean, ms", "p99, ms", "SLO, ms", "on time", ""}};
@@ -69,6 +81,13 @@ std::vector<std::vector<std::string>> model_table(const Run& run) {
 }
 
 std::string describe(const Run& run) {
+  if (run.settings.replan_period) {
+    const size_t changes = run.results.layouts.size() - 1;
+    return fmt::format(
+        "Simulated {:g} s with seed {}. Slices changed {} time{}, on {:.2f} devices on average.",
+        to_seconds(run.settings.length), run.settings.seed, changes, changes == 1 ? "" : "s",
+        run.mean_devices());
+  }
   const size_t devices = run.plan.devices.size();
   return fmt::format("Simulated {:g} s of a plan for {} device{}, with seed {}.",
                      to_seconds(run.settings.length), devices, devices == 1 ? "" : "s",

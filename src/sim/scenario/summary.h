@@ -17,6 +17,7 @@ struct Run {
   std::optional<double> highest_load;
 
   double highest_rate(const ModelSpec& spec) const;
+  double mean_devices() const;  // That held a slice.
 };
 
 // As a percentage, rounded down so that a miss never shows as the target.

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "config/plan_json.h"
 #include "sim/scenario/summary.h"
 
 namespace cotenant::sim {
@@ -50,6 +51,13 @@ std::string format_json(const Run& run) {
     json["models"][spec->name] = model_json(run, *spec);
   }
   for (const JobSpec& job : run.settings.jobs) json["jobs"][job.name] = job_json(run, job);
+  if (run.settings.replan_period) {
+    json["mean_devices"] = rounded(run.mean_devices());
+    for (const Layout& layout : run.results.layouts) {
+      json["plans"].push_back({{"since_s", to_seconds(layout.since)},
+                               {"devices", plan_to_json(layout.plan)["devices"]}});
+    }
+  }
   if (run.highest_load) json["highest_load"] = rounded(*run.highest_load);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

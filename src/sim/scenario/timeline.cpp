@@ -61,9 +61,10 @@ report::Timeline timeline_of(const Run& run, const std::string& title) {
       .subtitle = describe(run),
       .headlines = {{format_attainment(worst_attainment(run.results)), "on time, worst model"}},
       .summary = model_table(run),
-      .plan = run.plan,
+      .plan = run.results.layouts.back().plan,
       .devices = run.input.devices,
       .notes = assumptions(run)};
+  if (run.results.layouts.size() > 1) timeline.notes.emplace_back("The plan shown is the last.");
   if (run.highest_load) {
     timeline.headlines.push_back(
         {fmt::format("{:.2f}×", *run.highest_load), "the rates still hold every SLO"});

@@ -131,6 +131,16 @@ TEST(Training, AJobRunsOnForThePauseDelay) {
   EXPECT_NEAR(results.training.at(0).sleep, 0.095, 1e-3);
 }
 
+TEST(Training, AJobRunsBesideABatchedSliceThatIsNeverIdleButKeepsUp) {
+  Case c;
+  c.add_slice("m", "m", {100, 1}, 10, 64);
+  c.input.models = {{.name = "m", .slo_ms = 200, .rate = 1000}};
+  c.settings.jobs = {{.name = "job"}};
+  const Results results = c.run();
+  EXPECT_EQ(results.models.at("m").attainment(), 1);
+  EXPECT_LT(results.training.at(0).sleep, 0.1);
+}
+
 TEST(Training, APlacedShareSlowsOnlyTheSlicesThatItCovers) {
   Case c;
   c.add_model("near", 0, 10, {50, 1}).arrivals = kOneASecond;

@@ -1,0 +1,94 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "sim/node/simulation.h"
+
+// The Replanner in the loop that the server gives it, with virtual time. Each case runs over
+// several seeds.
+namespace cotenant {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Replanning : public testing::TestWithParam<uint64_t> {
+ protected:
+  // One unit carries at most 100 requests a second. The model states no rate unless one is given.
+  void add_model(const std::string& name, const char* steps, double stated_rate = 0) {
+    input_.profiles.add({.model = name, .size = {1, 1}, .latency_ms = 10});
+    input_.models.push_back(
+        {.name = name, .profile = name, .slo_ms = 150, .rate = stated_rate, .max_queue = 1000});
+    settings_.steps[name] = parse_rate_steps(steps);
+  }
+
+  sim::Results run(Duration length) {
+    settings_.length = length;
+    return sim::simulate(input_, plan_node(input_).plan, settings_);
+  }
+
+  static size_t devices_at(const sim::Results& results, Time time) {
+    const auto after = std::ranges::upper_bound(results.layouts, time, {}, &sim::Layout::since);
+    return std::prev(after)->plan.devices.size();
+  }
+
+  PlanInput input_{.devices = {{.count = 6, .units = 1}}};
+  sim::Settings settings_{.seed = GetParam(), .replan_period = 20s, .switch_delay = 200ms};
+};
+
+TEST_P(Replanning, ARiseIsFollowedWithinSeconds) {
+  add_model("m", "30:30,250:60");
+  const sim::Results results = run(90s);
+  EXPECT_EQ(devices_at(results, 30s), 1U);
+  EXPECT_GE(devices_at(results, 36s), 3U);
+  EXPECT_GT(results.models.at("m").attainment(), 0.95);
+}
+
+TEST_P(Replanning, NoRequestIsLostInASwitch) {
+  add_model("m", "30:25,180:25");
+  const sim::Results results = run(200s);
+  const auto sent = Arrivals::stepped(settings_.steps["m"], seed_for(GetParam(), "m")).until(200s);
+  EXPECT_GT(results.layouts.size(), 1U);
+  EXPECT_EQ(results.models.at("m").answered, sent.size());
+}
+
+TEST_P(Replanning, SteadyRatesLeaveTheSlicesAlone) {
+  for (const char* steps : {"5:1", "40:1", "60:1", "70:1", "130:1", "200:1"}) {
+    input_.models.clear();
+    add_model("m", steps);
+    add_model("n", "20:1");
+    EXPECT_LT(run(600s).layouts.back().since, 65s) << steps;
+  }
+}
+
+TEST_P(Replanning, AFallFreesDevicesButOnlyAfterThePeriod) {
+  add_model("m", "250:30,20:90", 300);
+  settings_.jobs = {{.name = "job", .device = 2}};
+  settings_.window = 10s;
+  const sim::Results results = run(120s);
+  EXPECT_GE(devices_at(results, 49s), 3U);
+  EXPECT_EQ(devices_at(results, 95s), 1U);
+  EXPECT_GT(results.training.at(2).window_sleep.front(), 0.1);
+  EXPECT_EQ(results.training.at(2).window_sleep.back(), 0);
+}
+
+TEST_P(Replanning, AnOverloadedModelDoesNotTakeAnothersRoom) {
+  input_.devices[0].count = 2;
+  add_model("flooded", "20:20,900:100");
+  add_model("modest", "25:1");
+  const sim::Results results = run(120s);
+  EXPECT_GE(results.models.at("modest").attainment(), 0.99);
+  EXPECT_GT(results.models.at("flooded").answered, 100U * 100);
+}
+
+TEST_P(Replanning, BatchesSlowerThanTheirProfileGetMoreDevicesAtTheNextReview) {
+  add_model("m", "60:1", 72);
+  settings_.drift = 2;
+  const sim::Results results = run(120s);
+  EXPECT_EQ(devices_at(results, 0s), 1U);
+  EXPECT_GE(devices_at(results, 21s), 2U);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, Replanning, testing::Range<uint64_t>(1, 6));
+
+}  // namespace
+}  // namespace cotenant
