@@ -16,7 +16,7 @@ from demo.report import summary, write_page
 from harness import models
 from harness.colocation import Arm, Arrangement, alone_ms, burst_traffic, model_config, rates_for
 from harness.figures import table
-from harness.product import ROOT, Server
+from harness.product import ROOT, Server, unwind_on_termination
 
 TURN_S = 5.0
 # Each SLO leaves room for this many of the slower model's requests to be ahead in a burst.
@@ -103,6 +103,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 101), metavar="N")
     parser.add_argument("--report", type=Path, default=ROOT / "build" / "demo.html")
     options = parser.parse_args()
+    unwind_on_termination()
     try:
         with tempfile.TemporaryDirectory() as folder:
             run(options, Path(folder))

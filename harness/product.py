@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import time
 import urllib.error
@@ -37,6 +38,12 @@ def wait_until[T](condition: Callable[[], T], what: str, timeout_s: float = 30) 
             raise TimeoutError(f"waited {timeout_s} s for {what}")
         time.sleep(0.02)
     return result
+
+
+def unwind_on_termination() -> None:
+    """Makes SIGTERM and SIGHUP unwind as Ctrl-C does, so that no server or trainer is left."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
 
 def cotenant(

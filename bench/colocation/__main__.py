@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bench.colocation import comparison, overheads
 from harness import models
+from harness.product import unwind_on_termination
 
 SECTIONS = {
     "burst": comparison.with_bursts,
@@ -25,6 +26,7 @@ def main() -> None:
     for name in options.sections:
         if name not in SECTIONS:
             parser.error(f"there is no section '{name}'")
+    unwind_on_termination()
     served = models.obtain(models.SMALL)
     for name in options.sections or SECTIONS:
         print(f"\n== {name} (measured)\n", flush=True)

@@ -29,6 +29,8 @@ TURN_S = 5.0
 CALIBRATION_TURNS = 6
 # Each SLO is this percentile of latency in a calibration run alone, which is no part of the result.
 SLO_PERCENTILE = 99.5
+# The machine's speed drifts between that run and the comparison.
+SLO_MARGIN = 1.5
 
 ALONE = Arrangement("inference alone", trains=False)
 NO_CONTROL = Arrangement("no control")
@@ -75,7 +77,7 @@ def _calibrate(
 ) -> dict[str, float]:
     """Deadlines shape the order of service, so SLOs are settled in two rounds."""
     slos = {m.name: 3 * max(times_ms) + ms for m, ms in zip(setup.models, times_ms, strict=True)}
-    for turns in (2, CALIBRATION_TURNS):
+    for turns in (1, CALIBRATION_TURNS):
         keys = [{"rate": r, "slo_ms": s} for r, s in zip(rates, slos.values(), strict=True)]
         with Arm.start(
             ALONE, setup.models, _config(setup, keys), setup.folder / "calibrate"
@@ -84,7 +86,7 @@ def _calibrate(
                 arm.take_turn(traffic(rates, 1000 + turn), TURN_S)
         for name in slos:
             latencies = [reply.latency_ms for reply in arm.replies(name)]
-            slos[name] = math.ceil(percentile(latencies, SLO_PERCENTILE))
+            slos[name] = math.ceil(SLO_MARGIN * percentile(latencies, SLO_PERCENTILE))
     return slos
 
 

@@ -13,6 +13,7 @@
 
 #include "util/clock.h"
 #include "util/error.h"
+#include "util/scheduling.h"
 
 namespace cotenant::client {
 namespace {
@@ -46,7 +47,8 @@ class OpenLoop {
 
   void run(const std::function<std::optional<Shot>()>& next) {
     asio::co_spawn(context_, release_shots(next), rethrow);
-    context_.run();
+    // The generator's own wait for a core would be counted as the server's.
+    for (PromptWhileLight promptness; context_.run_one() > 0;) promptness.review();
   }
 
  private:

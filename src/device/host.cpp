@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <ctime>
 #include <sstream>
 
 #include "util/files.h"
@@ -99,12 +98,6 @@ Duration busy_time(const std::vector<int>& cores) {
     if (core && std::ranges::count(cores, *core) > 0) ticks += user + nice + system;
   }
   return from_seconds(ticks / static_cast<double>(::sysconf(_SC_CLK_TCK)));
-}
-
-Duration process_cpu_time() {
-  timespec used{};
-  ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-  return std::chrono::seconds(used.tv_sec) + Duration(used.tv_nsec);
 }
 
 uint64_t resident_memory() {

@@ -28,7 +28,6 @@ std::string processor_identity();
 Duration busy_time(const std::vector<int>& cores);
 
 // This process's own.
-Duration process_cpu_time();
 uint64_t resident_memory();
 
 }  // namespace cotenant

@@ -69,10 +69,10 @@ IdleCheck::IdleCheck(std::vector<int> cores)
     : cores_(std::move(cores)),
       started_(clock_now()),
       busy_(busy_time(cores_)),
-      own_(process_cpu_time()) {}
+      own_(cpu_time(CLOCK_PROCESS_CPUTIME_ID)) {}
 
 bool IdleCheck::others_were_idle() const {
-  const Duration others = busy_time(cores_) - busy_ - (process_cpu_time() - own_);
+  const Duration others = busy_time(cores_) - busy_ - (cpu_time(CLOCK_PROCESS_CPUTIME_ID) - own_);
   const double tolerated =
       kToleratedCores + kToleratedFraction * static_cast<double>(cores_.size());
   return others <= kCountingError + scaled(clock_now() - started_, tolerated);

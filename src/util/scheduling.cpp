@@ -7,8 +7,48 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <utility>
+
+#include "util/clock.h"
 
 namespace cotenant {
+namespace {
+
+constexpr Duration kReviewEvery = std::chrono::milliseconds(50);
+constexpr double kLight = 0.25;  // Of a core.
+// Under the kernel's own, and long enough for one request's work: a thread that outruns its slice
+// goes behind every job.
+constexpr uint64_t kShortSliceNs = 500'000;
+
+// The kernel's struct sched_attr, which older C libraries do not declare.
+struct Attributes {
+  uint32_t size = sizeof(Attributes);
+  uint32_t policy = SCHED_OTHER;
+  uint64_t flags = 1;  // SCHED_FLAG_RESET_ON_FORK
+  int32_t nice = 0;
+  uint32_t priority = 0;
+  uint64_t slice_ns = 0;
+  uint64_t deadline_ns = 0;
+  uint64_t period_ns = 0;
+};
+
+bool set_attributes(Attributes attributes) {
+  return ::syscall(SYS_sched_setattr, 0, &attributes, 0) == 0;
+}
+
+// A class or a priority that the operator chose stays as it is.
+bool has_default_priority() {
+  return ::sched_getscheduler(0) == SCHED_OTHER && ::getpriority(PRIO_PROCESS, 0) == 0;
+}
+
+void set_promptness(bool real_time) {
+  // Timers are otherwise rounded up by 50 microseconds.
+  ::prctl(PR_SET_TIMERSLACK, 1000UL);
+  if (real_time && set_attributes({.policy = SCHED_FIFO, .priority = 1})) return;
+  set_attributes({.slice_ns = kShortSliceNs});
+}
+
+}  // namespace
 
 std::vector<int> allowed_cores(pid_t thread) {
   cpu_set_t set;
@@ -29,26 +69,21 @@ bool pin_thread(const std::vector<int>& cores, pid_t thread) {
 }
 
 void ask_for_prompt_wakeups() {
-  // Timers are otherwise rounded up by 50 microseconds.
-  ::prctl(PR_SET_TIMERSLACK, 1000UL);
-  const int nice = ::getpriority(PRIO_PROCESS, 0);
-  // A class or a priority that the operator chose stays as it is.
-  if (::sched_getscheduler(0) != SCHED_OTHER || nice < 0) return;
-  // The kernel's struct sched_attr, which older C libraries do not declare.
-  struct {
-    uint32_t size, policy;
-    uint64_t flags;
-    int32_t nice;
-    uint32_t priority;
-    uint64_t runtime_ns, deadline_ns, period_ns;
-  } attributes{};
-  constexpr uint64_t kResetOnFork = 1;
-  attributes.size = sizeof attributes;
-  attributes.policy = SCHED_OTHER;
-  attributes.flags = kResetOnFork;
-  attributes.nice = nice;
-  attributes.runtime_ns = 100'000;
-  ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+  if (has_default_priority()) set_promptness(true);
+}
+
+PromptWhileLight::PromptWhileLight()
+    : may_choose_(has_default_priority()), reviewed_at_(clock_now() - kReviewEvery) {
+  used_ = cpu_time(CLOCK_THREAD_CPUTIME_ID);
+  review();
+}
+
+void PromptWhileLight::review() {
+  const Time now = clock_now();
+  if (!may_choose_ || now - reviewed_at_ < kReviewEvery) return;
+  const Duration before = std::exchange(used_, cpu_time(CLOCK_THREAD_CPUTIME_ID));
+  const bool light = used_ - before < scaled(now - std::exchange(reviewed_at_, now), kLight);
+  if (light != std::exchange(real_time_, light)) set_promptness(light);
 }
 
 void name_thread(const char* name) { ::prctl(PR_SET_NAME, name); }

@@ -288,9 +288,9 @@ Server::Server(Service& service, const std::string& host, int port)
   for (asio::io_context& context : state_->contexts) {
     state_->threads.emplace_back([&context] {
       name_thread("http");
-      ask_for_prompt_wakeups();
+      PromptWhileLight promptness;
       const auto keep_running = asio::make_work_guard(context);
-      context.run();
+      while (context.run_one() > 0) promptness.review();
     });
   }
 }

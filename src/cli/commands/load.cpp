@@ -11,7 +11,6 @@
 #include "util/clock.h"
 #include "util/files.h"
 #include "util/log.h"
-#include "util/scheduling.h"
 #include "util/text.h"
 
 namespace cotenant::cli {
@@ -141,7 +140,6 @@ class Load : public Command {
       std::signal(SIGINT, SIG_DFL);
     });
     raise_descriptor_limit();
-    ask_for_prompt_wakeups();
     const auto advance = [](Stream& stream) {
       const Time due = stream.arrivals.next();
       stream.next_due = due < stream.length ? due : kNever;

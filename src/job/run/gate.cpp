@@ -15,6 +15,9 @@ using namespace std::chrono_literals;
 
 constexpr Duration kTurn = 100ms;
 constexpr Duration kLeaseCheck = 50ms;
+// The gate opens as a batch ends, when its replies have still to be sent and its stream has still
+// to go to sleep. Jobs that woke at once would hold up both.
+constexpr Duration kWhileRepliesLeave = 200us;
 constexpr Duration kWhileParentStops = 100us;
 constexpr Duration kTimeToSuspendItself = 50ms;
 
@@ -58,7 +61,12 @@ bool Gate::should_pause(Time now, Time& recheck) {
   const bool governed = page_ && now - renewed_at_ < kLease;
   const Orders orders = governed ? page_->orders() : Orders{.held = pause_without_server_};
 
-  if (now >= urgent_until_ && now >= turn_until_) return orders.gate_shut || orders.held;
+  if (now >= urgent_until_ && now >= turn_until_) {
+    const bool ordered = orders.gate_shut || orders.held;
+    resume_at_ = ordered || !paused_ ? kNever : std::min(resume_at_, now + kWhileRepliesLeave);
+    if (now < resume_at_) recheck = resume_at_;
+    return ordered || (paused_ && now < resume_at_);
+  }
   if (paused_ && now >= changed_at_ + kTurn) turn_until_ = now + kTurn;
   const bool pause = orders.gate_shut && now >= turn_until_;
   if (orders.gate_shut) recheck = pause ? (paused_ ? changed_at_ : now) + kTurn : turn_until_;
@@ -74,7 +82,7 @@ Time Gate::apply(Time now) {
   if (!pause) freezer_.thaw();
   if (pause != paused_) {
     if (pause) time_open_ += now - changed_at_;
-    if (pause) ask_for_attention();
+    if (pause && newest_process_id() != newest_seen_) ask_for_attention();
     paused_ = pause;
     changed_at_ = now;
   }
@@ -102,10 +110,11 @@ void Gate::follow(std::shared_ptr<const PageReader> page) {
   apply_and_wake();
 }
 
-void Gate::set_descendants(const Descendants& descendants) {
-  Descendants copy = descendants;
+void Gate::set_descendants(const Tree& tree) {
+  Descendants copy = tree.descendants();
   const std::lock_guard lock(mutex_);
   descendants_.swap(copy);
+  newest_seen_ = tree.newest_seen();
   if (suspended_) freezer_.freeze(descendants_);
   if (paused_) apply_and_wake();
 }

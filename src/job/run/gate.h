@@ -20,7 +20,7 @@ class Gate {
 
   // Null when the server has gone.
   void follow(std::shared_ptr<const PageReader> page);
-  void set_descendants(const Descendants& descendants);
+  void set_descendants(const Tree& tree);
 
   // Lets the job run now so that it can take a signal. For `duration` after that, a hold is
   // ignored and the job gets at least half of the time, so that it can save its work and end.
@@ -53,12 +53,14 @@ class Gate {
   std::condition_variable changed_;
   std::shared_ptr<const PageReader> page_;
   Descendants descendants_;
+  std::string newest_seen_;
   Freezer freezer_;
   bool paused_ = false;
   bool suspended_ = false;
   bool released_ = false;
   Time changed_at_;
   Duration time_open_{0};
+  Time resume_at_ = kNever;
   Time turn_until_{0};
   Time urgent_until_{0};
   uint32_t renewals_ = 0;

@@ -51,7 +51,7 @@ class Keeper {
     for (Time next_tick{0}; reap();) {
       const Time now = clock_now();
       const bool tick = now >= next_tick;
-      if (tick || tree_.may_have_grown()) gate_.set_descendants(tree_.scan());
+      if (tick || newest_process_id() != tree_.newest_seen()) find_descendants();
       if (tick || link_.fd() >= 0) hear_server(now);
       if (!hear_front()) return let_go();
       if (now >= kill_at_) signal_all(SIGKILL);
@@ -68,6 +68,11 @@ class Keeper {
   }
 
  private:
+  void find_descendants() {
+    tree_.scan();
+    gate_.set_descendants(tree_);
+  }
+
   void wait_for_news() {
     pollfd watched[] = {{children_.get(), POLLIN, 0},
                         {attention_.get(), POLLIN, 0},
@@ -167,7 +172,7 @@ class Keeper {
   // With nobody left to continue the job should we die too, it is never stopped again.
   void let_go() {
     link_.close();
-    gate_.set_descendants(tree_.scan());
+    find_descendants();
     gate_.release();
     page_.reset();
     confine(false);

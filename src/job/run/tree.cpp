@@ -9,20 +9,14 @@
 #include "util/files.h"
 
 namespace cotenant::job {
-namespace {
 
-// The last field of /proc/loadavg is the id that the kernel gave out last.
-std::string newest_id() {
+std::string newest_process_id() {
   const std::string load = try_read_file("/proc/loadavg").value_or("");
   return load.substr(load.rfind(' ') + 1);
 }
 
-}  // namespace
-
-bool Tree::may_have_grown() const { return newest_id() != newest_id_; }
-
 const Descendants& Tree::scan() {
-  newest_id_ = newest_id();
+  newest_id_ = newest_process_id();
   std::erase_if(descendants_, [](const Descendant& known) {
     return !known.process->signal(0) && errno == ESRCH;
   });

@@ -16,11 +16,14 @@ struct Descendant {
 };
 using Descendants = std::vector<Descendant>;
 
+// The id that the kernel last gave to any process or thread. This is cheap to read.
+std::string newest_process_id();
+
 // Follows the descendants of this process, which must be a subreaper so that orphans stay its own.
 class Tree {
  public:
-  // Whether any process or thread has been made on the machine since the last scan. This is cheap.
-  bool may_have_grown() const;
+  // What newest_process_id() was at the last scan. While it still is, the tree has not grown.
+  const std::string& newest_seen() const { return newest_id_; }
 
   // Looks closely only at processes that it has not seen before.
   const Descendants& scan();
