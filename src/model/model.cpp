@@ -47,14 +47,17 @@ std::vector<Tensor> first_row(std::vector<Tensor> inputs) {
   return inputs;
 }
 
-// The same shapes, with the made-up values of another seed wherever those are real numbers.
-std::vector<Tensor> varied(const std::vector<Tensor>& inputs) {
-  std::vector<Tensor> other = inputs;
-  for (Tensor& input : other) {
-    if (!name_of(input.type).starts_with("FP")) continue;
-    input = made_up_inputs({{input.name, input.type, input.shape}}, 0, 2).front();
+// The same shapes with other values. Real numbers are on another scale, so that a mean or a
+// maximum over the batch cannot come out the same by chance.
+std::vector<Tensor> unlike(std::vector<Tensor> inputs) {
+  constexpr double kOtherScale = 8;
+  for (Tensor& input : inputs) {
+    const Tensor original = input;
+    for (uint64_t seed = 2; seed < 10 && input.data == original.data; ++seed) {
+      input = made_up_inputs({{input.name, input.type, input.shape}}, 0, seed, kOtherScale).front();
+    }
   }
-  return other;
+  return inputs;
 }
 
 }  // namespace
@@ -77,31 +80,27 @@ Model::Model(ModelConfig config) : config_(std::move(config)) {
   signature_ = first_session_->signature();
   output_names_ = names_of(signature_.outputs);
 
-  const std::vector<std::vector<Tensor>> samples = find_samples();
-  has_sample_ = !samples.empty();
+  std::optional<std::vector<Tensor>> sample = find_sample();
+  has_sample_ = sample.has_value();
   if (!has_sample_) return;
-  sample_ = samples[0];
+  sample_ = *std::move(sample);
   const auto declared = [](const TensorSpec& spec) {
     return spec.optional || has_free_first_axis(spec);
   };
   batches_ = config_.spec.max_batch != 1 && agree_on_first_axis(sample_) &&
              std::ranges::all_of(signature_.inputs, declared) &&
-             rows_are_independent(first_row(samples[0]), first_row(samples[1]));
+             rows_are_independent(first_row(sample_));
   if (batches_) sample_ = first_row(sample_);
 }
 
-// Two requests of equal shapes that differ in value if possible, or none.
-std::vector<std::vector<Tensor>> Model::find_samples() {
+std::optional<std::vector<Tensor>> Model::find_sample() {
   if (!config_.sample_inputs.empty()) {
     try {
       auto samples = wire::read_input_data(config_.sample_inputs, signature_.inputs);
       std::ranges::stable_sort(samples, {}, elements_of);
       const std::vector<Tensor>& median = samples[samples.size() / 2];
       first_session_->run(median, output_names_);
-      const auto twin = std::ranges::find_if(samples, [&](const auto& other) {
-        return &other != &median && shape_key(other) == shape_key(median);
-      });
-      return {median, twin != samples.end() ? *twin : varied(median)};
+      return median;
     } catch (const InputError& error) {
       throw InputError("{}: sample_inputs: {}", config_.samples_origin.text(), error.what());
     }
@@ -109,9 +108,9 @@ std::vector<std::vector<Tensor>> Model::find_samples() {
   std::string first_refusal;
   for (int guess = 0; guess < kInputGuesses; ++guess) {
     try {
-      const std::vector<Tensor> inputs = made_up_inputs(signature_.inputs, guess, 1);
+      std::vector<Tensor> inputs = made_up_inputs(signature_.inputs, guess, 1);
       first_session_->run(inputs, output_names_);
-      return {inputs, made_up_inputs(signature_.inputs, guess, 2)};
+      return inputs;
     } catch (const std::exception& error) {
       if (guess == 0) first_refusal = error.what();
     }
@@ -120,12 +119,21 @@ std::vector<std::vector<Tensor>> Model::find_samples() {
       "{}: model '{}' refuses made-up inputs, so it is not profiled, warmed or batched; give it "
       "sample_inputs. It said: {}",
       config_.origin.text(), name(), first_refusal);
-  return {};
+  return std::nullopt;
 }
 
 // A first axis that is free may still be time, or be summed over. So the model has to show that
 // rows run together get the answers that they get alone.
-bool Model::rows_are_independent(const std::vector<Tensor>& a, const std::vector<Tensor>& b) const {
+bool Model::rows_are_independent(const std::vector<Tensor>& a) const {
+  std::vector<Tensor> b = unlike(a);
+  try {
+    first_session_->run(b, output_names_);
+  } catch (const InputError&) {
+    // Its integers have a meaning that made-up ones miss.
+    for (size_t i = 0; i < b.size(); ++i) {
+      if (!name_of(b[i].type).starts_with("FP")) b[i] = a[i];
+    }
+  }
   try {
     const std::vector<const std::vector<Tensor>*> requests = {&a, &b, &a};
     const auto together = run_together(*first_session_, requests, output_names_);

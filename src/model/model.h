@@ -49,8 +49,8 @@ class Model {
   uint64_t loaded_bytes() const { return loaded_bytes_; }
 
  private:
-  std::vector<std::vector<Tensor>> find_samples();
-  bool rows_are_independent(const std::vector<Tensor>& a, const std::vector<Tensor>& b) const;
+  std::optional<std::vector<Tensor>> find_sample();
+  bool rows_are_independent(const std::vector<Tensor>& a) const;
 
   ModelConfig config_;
   const Engine* engine_ = nullptr;

@@ -89,8 +89,11 @@ void Dispatcher::expire(Time now, std::vector<Dropped>& dropped) {
   if (waiting_ > 0) sweep(now, false, dropped);
 }
 
+// What waits counts as drawn already. Otherwise a flood with a loose SLO would age until its
+// deadlines were always the earliest, long before it had used its burst.
 bool Dispatcher::overdrawn(const Account& account, Time now) const {
-  return account.paid_until - now > account.burst;
+  const Duration used = std::max(account.paid_until - now, Duration::zero());
+  return used + scaled(account.lane.backlog(), 1 / account.share) > account.burst;
 }
 
 int Dispatcher::choose(Time now) const {
@@ -107,8 +110,12 @@ int Dispatcher::choose(Time now) const {
 
 Time Dispatcher::end_limit(const Account& chosen, Time now) const {
   // Work within the plan runs at the plan's batch sizes, which allow for the neighbours.
+  if (chosen.longest_block == kNever) return kNever;
   const bool planned = !overdrawn(chosen, now) && chosen.lane.urgent_deadline() != kNever;
-  return planned ? kNever : now + chosen.longest_block;
+  if (planned) return kNever;
+  // Under a flood every request of the others waits for such a batch, not just one now and then.
+  const bool flooded = chosen.lane.backlog() > 2 * chosen.slo;
+  return now + chosen.longest_block / (flooded ? 2 : 1);
 }
 
 // Time that nobody else wanted is not held against a model: once the least indebted of those that

@@ -133,8 +133,7 @@ int Scheduler::enqueue(const Request& request, Time now) {
 }
 
 std::optional<int> Scheduler::submit(const Request& request, Time now) {
-  const int limit = models_[request.model].max_queue;
-  if (limit > 0 && waiting_[request.model] >= limit) {
+  if (is_full(request.model)) {
     const int device = slices_[routes_[request.model].front().slice].device;
     governors_[device].on_outcome(request, kNever, now);
     return std::nullopt;

@@ -44,6 +44,9 @@ class Scheduler {
   int plan_number() const { return plan_number_; }
   bool is_placed(int model) const { return !routes_[model].empty(); }
   int waiting(int model) const { return waiting_[model]; }
+  bool is_full(int model) const {
+    return models_[model].max_queue > 0 && waiting_[model] >= models_[model].max_queue;
+  }
 
   struct Usage {
     uint64_t batches = 0;

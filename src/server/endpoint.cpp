@@ -46,6 +46,7 @@ class ModelEndpoint : public Endpoint {
 
  private:
   void start(Task task) override { queue_.submit(std::move(task)); }
+  bool is_full() const override { return queue_.is_full(); }
 
   ModelQueue queue_;
 };
@@ -105,6 +106,13 @@ void Endpoint::refuse(Ending ending, std::string message, Responder& responder) 
   answer({ending, std::move(message)}, clock_now(), responder);
 }
 
+bool Endpoint::refuse_if_full(Responder& responder) {
+  if (!is_full()) return false;
+  stats_.count_arrival();
+  answer(queue_full(spec_), clock_now(), responder);
+  return true;
+}
+
 // It is counted before it is sent, so that a client that has its reply finds it in the metrics.
 void Endpoint::answer(const Outcome& outcome, Time received, Responder& responder) {
   try {
@@ -121,6 +129,11 @@ void Endpoint::answer(const Outcome& outcome, Time received, Responder& responde
 
 ModelQueue::ModelQueue(Runtime& runtime, const Model& model, int index, double profiled_elements)
     : runtime_(&runtime), model_(&model), index_(index), profiled_elements_(profiled_elements) {}
+
+bool ModelQueue::is_full() const {
+  return runtime_->inspect(
+      [&](const Scheduler& scheduler, Time /*now*/) { return scheduler.is_full(index_); });
+}
 
 Duration ModelQueue::budget() const {
   return runtime_->inspect([&](const Scheduler& scheduler, Time /*now*/) {

@@ -38,11 +38,15 @@ class Endpoint {
   // Answers and counts a request that went no further than its transport.
   void refuse(Ending ending, std::string message, Responder& responder);
 
+  // Refuses a request that would find the queue full, before any work goes into decoding it.
+  bool refuse_if_full(Responder& responder);
+
  protected:
   Endpoint(ModelSpec spec, Signature signature, std::string platform);
 
   // All of the task but `model` is filled in.
   virtual void start(Task task) = 0;
+  virtual bool is_full() const { return false; }
 
  private:
   void answer(const Outcome& outcome, Time received, Responder& responder);
@@ -63,6 +67,7 @@ class ModelQueue {
 
   const Model& model() const { return *model_; }
   void submit(Task task) const;
+  bool is_full() const;
 
   // Its SLO, which for a part of a pipeline the plan sets. Zero without one.
   Duration budget() const;

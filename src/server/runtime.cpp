@@ -28,6 +28,12 @@ Outcome outcome_of(const Dropped& dropped, const ModelSpec& model) {
 
 }  // namespace
 
+Outcome queue_full(const ModelSpec& model) {
+  return {Ending::kQueueFull,
+          fmt::format("Exceeds maximum queue size: {} requests wait for model '{}'",
+                      model.max_queue, model.name)};
+}
+
 Runtime::Runtime(const Config& config, std::vector<ModelSpec> models, Gates& gates)
     : gates_(gates),
       scheduler_(specs_of(config), std::move(models), config.training.governor, clock_now()),
@@ -65,13 +71,8 @@ void Runtime::submit(Request request, Task task) {
   request.deadline = task.deadline;
   const std::optional<int> slice = stopping_ ? std::nullopt : scheduler_.submit(request, now);
   if (!slice) {
-    const ModelSpec& model = scheduler_.models()[task.model];
-    Outcome refusal =
-        stopping_
-            ? Outcome{Ending::kNotReady, "the server is stopping"}
-            : Outcome{Ending::kQueueFull,
-                      fmt::format("Exceeds maximum queue size: {} requests wait for model '{}'",
-                                  model.max_queue, model.name)};
+    Outcome refusal = stopping_ ? Outcome{Ending::kNotReady, "the server is stopping"}
+                                : queue_full(scheduler_.models()[task.model]);
     lock.unlock();
     return task.done(std::move(refusal));
   }

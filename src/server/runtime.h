@@ -14,6 +14,8 @@
 
 namespace cotenant {
 
+Outcome queue_full(const ModelSpec& model);
+
 // A batch with its tasks, on its way through a stream.
 struct Work {
   Batch batch;

@@ -14,8 +14,14 @@ struct Guess {
   std::optional<int> every_integer;
 };
 
-constexpr std::array<Guess, kInputGuesses> kGuesses = {
-    {{224, 64}, {256, 16}, {64, 8, 1}, {32, 4, 0}, {224, 16000}, {3, 3, 1}, {2, 2, 0}, {1, 1, 1}}};
+constexpr std::array<Guess, kInputGuesses> kGuesses = {{{224, 64},
+                                                        {224, 64, 1},
+                                                        {256, 16, 1},
+                                                        {64, 8, 1},
+                                                        {224, 16000, 1},
+                                                        {3, 3, 1},
+                                                        {1, 1, 1},
+                                                        {32, 4, 0}}};
 
 constexpr size_t kMostElements = size_t{1} << 26;
 
@@ -36,7 +42,7 @@ Shape shape_for(const TensorSpec& spec, const Guess& guess) {
   return count_elements(shape).value_or(SIZE_MAX) <= kMostElements ? shape : spec.shape_holding(0);
 }
 
-std::string data_for(const TensorSpec& spec, size_t count, const Guess& guess,
+std::string data_for(const TensorSpec& spec, size_t count, const Guess& guess, double scale,
                      std::minstd_rand& random) {
   std::string data;
   if (spec.type == DataType::kBytes) {
@@ -51,7 +57,12 @@ std::string data_for(const TensorSpec& spec, size_t count, const Guess& guess,
   with_element_type(spec.type, [&]<typename Element>(Element) {
     for (size_t i = 0; i < count; ++i) {
       double value = static_cast<double>(random() % 1024 + 1) / 1024;
-      if (std::is_integral_v<Element>) value = guess.every_integer.value_or(value > 0.5 ? 1 : 0);
+      if (std::is_same_v<Element, bool>)
+        value = value > 0.5 ? 1 : 0;
+      else if (!std::is_integral_v<Element>)
+        value *= scale;
+      else
+        value = guess.every_integer.value_or(value > 0.5 ? 2 : 1);
       const auto element = static_cast<Element>(constant ? *constant : value);
       data.append(reinterpret_cast<const char*>(&element), sizeof element);
     }
@@ -61,7 +72,8 @@ std::string data_for(const TensorSpec& spec, size_t count, const Guess& guess,
 
 }  // namespace
 
-std::vector<Tensor> made_up_inputs(const std::vector<TensorSpec>& specs, int guess, uint64_t seed) {
+std::vector<Tensor> made_up_inputs(const std::vector<TensorSpec>& specs, int guess, uint64_t seed,
+                                   double scale) {
   std::minstd_rand random(seed * 7919 + 1);
   std::vector<Tensor> inputs;
   for (const TensorSpec& spec : specs) {
@@ -69,7 +81,7 @@ std::vector<Tensor> made_up_inputs(const std::vector<TensorSpec>& specs, int gue
     const Shape shape = shape_for(spec, kGuesses.at(guess));
     const size_t count = count_elements(shape).value_or(0);
     inputs.push_back(Tensor::owning(spec.name, spec.type, shape,
-                                    data_for(spec, count, kGuesses[guess], random)));
+                                    data_for(spec, count, kGuesses[guess], scale, random)));
   }
   return inputs;
 }

@@ -183,6 +183,7 @@ InferRequest decode_request(const BodyBuffer& body, std::optional<size_t> json_l
   }
   Json root;
   if (const auto error = parser.parse(text.data(), text.size(), false).get(root)) {
+    if (error == simdjson::MEMALLOC) throw std::bad_alloc();
     throw InputError("the body is not valid JSON: {}", simdjson::error_message(error));
   }
 

@@ -44,6 +44,14 @@ def test_models_whose_rows_are_not_independent_run_unbatched(serve, pool):
     assert all(np.allclose(reply.result()["y"], 0.5) for reply in softened)
 
 
+def test_one_clients_values_never_change_anothers_answer(serve, pool):
+    server = serve("spin", "scaled", planning=ONE_STREAM)
+    with blocked(server, pool):
+        sent = [np.full((1, 4096), value, np.float32) for value in (1, 100, 3)]
+        replies = [pool.submit(server.infer, "scaled", {"x": x}) for x in sent]
+    assert all((reply.result()["y"] == 1).all() for reply in replies)
+
+
 def test_one_bad_request_does_not_fail_its_batch(serve, pool):
     server = serve("spin", "lookup", planning=ONE_STREAM)
     with blocked(server, pool):

@@ -102,6 +102,30 @@ def test_a_signal_to_run_reaches_a_paused_job(server, spawn, beat):
     assert process.wait(10) == -signal.SIGTERM
 
 
+COUNTER = """
+import os, signal, sys, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+if sys.argv[1] == "True":
+    os.setpgrp()
+print(flush=True)
+count = 0
+while signal.sigtimedwait([signal.SIGTERM], 0.5 if count else 10):
+    count += 1
+sys.exit(count)
+"""
+
+
+@pytest.mark.parametrize("own_group", [False, True])
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_to_run_or_its_group_arrives_once(server, spawn, send, own_group):
+    job = spawn(
+        server.run_command(sys.executable, "-c", COUNTER, own_group), stdout=subprocess.PIPE
+    )
+    job.stdout.readline()
+    send(job.pid, signal.SIGTERM)
+    assert job.wait(20) == 1
+
+
 def test_a_job_that_its_user_stopped_is_not_resumed(server, spawn, beat):
     job = beat()
     spawn(server.run_command(*job.command))
@@ -221,6 +245,16 @@ def test_a_process_tree_over_its_memory_is_evicted(serve, options, training):
         serve("double", training=training), sys.executable, "-S", "-c", EATER, options=options
     )
     assert result.returncode == 75 and "memory" in result.stderr
+
+
+def test_pages_that_forks_share_count_once(serve):
+    code = "import os, time; data = b'x' * (60 << 20); time.sleep(0.4); os.fork(); os.fork(); time.sleep(1)"
+    assert (
+        run(
+            serve("double", training={"memory": "150M"}), sys.executable, "-S", "-c", code
+        ).returncode
+        == 0
+    )
 
 
 def test_training_gives_way_when_the_reserve_is_not_free(server, serve, spawn, beat):

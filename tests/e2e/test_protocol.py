@@ -19,7 +19,7 @@ ODD_NAME = 'a "b" é?<i>\\'
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, onnx_files):
-    names = ["double", "subtract", "ragged", "scalar", "invert", "lookup", "echo"]
+    names = ["double", "subtract", "ragged", "scalar", "invert", "lookup", "echo", "divide"]
     models = [{"name": name, "path": onnx_files[name], "slo_ms": 1234} for name in names]
     models.append({"name": ODD_NAME, "path": onnx_files["negate"]})
     config = {"models": models, "server": {"max_body": "1M"}}
@@ -73,6 +73,13 @@ def test_inputs_come_in_any_order_and_outputs_as_asked(server):
     assert reply["outputs"][0]["data"] == [-1, -2, -3, -4.5]
     reply = post(server, "ragged", tensor("x", [[1, 2]]), outputs=[{"name": "z"}])[1]
     assert reply["outputs"] == [tensor("z", [-1, -2], [1, 2])]
+
+
+def test_a_large_json_body(server):
+    values = list(range(50_000))
+    assert post(server, "ragged", tensor("x", [values]))[1]["outputs"][1]["data"] == [
+        -v for v in values
+    ]
 
 
 def test_scalars_and_empty_tensors(server):

@@ -12,6 +12,9 @@ TEXTS = {
     "total": "(float[N, 4] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }",
     # Its output has the shape of a batch, but each row depends on the others.
     "across_rows": "(float[N, 4] x) => (float[N, 4] y) { y = Softmax<axis = 0>(x) }",
+    "scaled": """(float[N, 4096] x) => (float[N, 4096] y) {
+        top = ReduceMax(x) y = Div(x, top) }""",
+    "divide": "(int64[N] a, int64[N] b) => (int64[N] y) { y = Div(a, b) }",
     "scalar": "(float x) => (float y) { y = Neg(x) }",
     "invert": "(float[N] x) => (float[N] y) { y = Reciprocal(x) }",
     "lookup": """(int64[N, 1] id) => (float[N, 1] y) <float[3] table = {10, 20, 30}> {

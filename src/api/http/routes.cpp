@@ -86,11 +86,14 @@ void infer(Service& service, Endpoint& endpoint, const Request& request,
   if (!service.is_ready()) {
     return endpoint.refuse(Ending::kNotReady, "the server is stopping", *responder);
   }
+  if (request.is_slow_to_decode() && endpoint.refuse_if_full(*responder)) return;
   wire::InferRequest decoded;
   try {
     decoded = wire::decode_request(request.body, request.json_length, endpoint.signature());
   } catch (const InputError& error) {
     return endpoint.refuse(Ending::kInvalid, error.what(), *responder);
+  } catch (const std::bad_alloc&) {
+    return endpoint.refuse(Ending::kFailed, "there is no memory for the request", *responder);
   }
   responder->form = std::move(decoded.reply);
   endpoint.infer(std::move(decoded.inputs), responder->form.outputs, request.received, responder);

@@ -17,6 +17,8 @@ struct Request {
   wire::BodyBuffer body;
   Time received{0};
   std::function<bool()> is_abandoned;
+
+  bool is_slow_to_decode() const { return json_length.value_or(body.view().size()) > (64 << 10); }
 };
 
 struct Reply {

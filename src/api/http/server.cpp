@@ -56,10 +56,12 @@ class UnderWay {
 
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(tcp::socket socket, Service& service, std::atomic<int>& under_way)
+  Connection(tcp::socket socket, Service& service, asio::io_context& decoder,
+             std::atomic<int>& under_way)
       : socket_(std::move(socket)),
         watchdog_(socket_.get_executor()),
         service_(service),
+        decoder_(decoder),
         limits_(service.config().server),
         under_way_(under_way) {}
 
@@ -189,10 +191,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     };
     const auto start = [&](auto handler) {
       const auto waiting = std::make_shared<decltype(handler)>(std::move(handler));
-      route(service_, request, [waiting, executor = socket_.get_executor()](Reply reply) {
+      const auto send = [waiting, executor = socket_.get_executor()](Reply reply) {
         asio::post(executor,
                    [waiting, sent = std::move(reply)]() mutable { (*waiting)(std::move(sent)); });
-      });
+      };
+      if (!request.is_slow_to_decode()) return route(service_, request, send);
+      // Parsing megabytes of JSON here would hold up every other connection.
+      asio::post(decoder_, [this, &request, send] { route(service_, request, send); });
     };
     co_return co_await asio::async_initiate<void(Reply)>(start, asio::use_awaitable);
   }
@@ -231,9 +236,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Time deadline_ = kNever;
   beast::flat_buffer buffer_;
   Service& service_;
+  asio::io_context& decoder_;
   const ServerConfig& limits_;
   std::atomic<int>& under_way_;
 };
+
+void run(asio::io_context& context, const char* name) {
+  name_thread(name);
+  const auto keep_running = asio::make_work_guard(context);
+  for (PromptWhileLight promptness; context.run_one() > 0;) promptness.review();
+}
 
 }  // namespace
 
@@ -249,10 +261,10 @@ struct Server::State {
       tcp::socket socket(context);
       const auto [error] = co_await acceptor->async_accept(socket, asio::as_tuple);
       if (!error) {
-        asio::co_spawn(
-            context,
-            Connection::serve(std::make_shared<Connection>(std::move(socket), service, under_way)),
-            asio::detached);
+        asio::co_spawn(context,
+                       Connection::serve(std::make_shared<Connection>(std::move(socket), service,
+                                                                      *decoder, under_way)),
+                       asio::detached);
         continue;
       }
       // Descriptors have run out, most likely, and only a closing connection can mend that.
@@ -263,6 +275,7 @@ struct Server::State {
 
   std::atomic<int> under_way = 0;
   std::deque<asio::io_context> contexts;
+  std::optional<asio::io_context> decoder{std::in_place};
   std::optional<tcp::acceptor> acceptor;
   std::vector<std::jthread> threads;
 };
@@ -286,18 +299,16 @@ Server::Server(Service& service, const std::string& host, int port)
   }
   asio::co_spawn(first, state_->accept(service), asio::detached);
   for (asio::io_context& context : state_->contexts) {
-    state_->threads.emplace_back([&context] {
-      name_thread("http");
-      PromptWhileLight promptness;
-      const auto keep_running = asio::make_work_guard(context);
-      while (context.run_one() > 0) promptness.review();
-    });
+    state_->threads.emplace_back(run, std::ref(context), "http");
+    state_->threads.emplace_back(run, std::ref(*state_->decoder), "json");
   }
 }
 
 Server::~Server() {
   for (asio::io_context& context : state_->contexts) context.stop();
+  state_->decoder->stop();
   state_->threads.clear();
+  state_->decoder.reset();
   state_->acceptor.reset();
   // The first context's accept loop holds a socket of a later one, so they go in this order.
   while (!state_->contexts.empty()) state_->contexts.pop_front();

@@ -11,6 +11,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "util/error.h"
+
 namespace cotenant::job {
 namespace {
 
@@ -77,6 +79,12 @@ Channel Channel::connect(const fs::path& path) {
     return {};
   }
   return Channel(open_socket(path, ::connect));
+}
+
+std::pair<Channel, Channel> Channel::pair() {
+  int ends[2];
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) throw_errno("socketpair");
+  return {Channel(Descriptor(ends[0])), Channel(Descriptor(ends[1]))};
 }
 
 bool Channel::send(const Message& message, int attached_fd) const {

@@ -28,6 +28,9 @@ class Channel {
   // Closed, with errno set, on failure.
   static Channel connect(const std::filesystem::path& path);
 
+  // Two ends, for a process and its child.
+  static std::pair<Channel, Channel> pair();
+
   bool is_open() const { return static_cast<bool>(socket_); }
   int fd() const { return socket_.get(); }
   void close() { socket_.close(); }

@@ -1,4 +1,4 @@
-# `cotenant run` becomes this program, so that a job's two helper processes are small.
+# `cotenant run` becomes this program, so that a job's helper processes are small.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(cotenant-run ${sources})
 target_link_libraries(cotenant-run PRIVATE cotenant::job_protocol)

@@ -13,7 +13,7 @@ Confinement::Confinement() : inherited_(allowed_cores()), cores_(inherited_) {}
 bool Confinement::set(const std::vector<int>& cores, bool idle_priority) {
   std::vector<int> both;
   std::ranges::set_intersection(cores, inherited_, std::back_inserter(both));
-  if (both.empty()) both = inherited_;
+  if (both.empty()) both = cores.empty() ? inherited_ : cores;
   const bool changed = both != cores_ || idle_priority != idle_priority_;
   cores_ = std::move(both);
   idle_priority_ = idle_priority;

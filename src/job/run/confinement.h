@@ -11,8 +11,9 @@ class Confinement {
  public:
   Confinement();
 
-  // The job keeps within the affinity that `run` was given, too. No cores means all of those.
-  // Returns whether anything changed.
+  // The job keeps within the affinity that `run` was given, too, where that leaves it any of
+  // these cores: elsewhere the governor would not know where it runs. No cores means all of its
+  // own. Returns whether anything changed.
   bool set(const std::vector<int>& cores, bool idle_priority);
 
   // With `reset`, every thread gets all of the job's cores. Without it, a thread that has pinned

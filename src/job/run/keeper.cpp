@@ -11,6 +11,7 @@
 #include "job/run/gate.h"
 #include "job/run/launch.h"
 #include "job/run/meter.h"
+#include "job/run/witness.h"
 #include "util/clock.h"
 #include "util/error.h"
 #include "util/signals.h"
@@ -38,11 +39,12 @@ Descriptor watch_children() {
 class Keeper {
  public:
   Keeper(const RunOptions& options, ServerLink link, Channel front, Confinement confinement,
-         pid_t leader)
+         pid_t leader, pid_t front_group)
       : link_(std::move(link)),
         front_(std::move(front)),
         confinement_(std::move(confinement)),
         leader_(leader),
+        front_group_(front_group),
         meter_(options.memory),
         gate_(options.pause_without_server, attention_.get()) {}
 
@@ -152,7 +154,7 @@ class Keeper {
       if (message->verb == "signal") {
         const int signal = static_cast<int>(message->number("number").value_or(0));
         gate_.make_way(asks_to_end(signal) ? kTimeToEnd : 0s);
-        if (message->flag("forward") && leader_ > 0) ::kill(leader_, signal);
+        pass_on(signal, message->flag("to_group"), leader_, front_group_);
       } else if (message->verb == "suspend") {
         gate_.suspend(leader_);
         front_.send({"suspended"});
@@ -184,6 +186,7 @@ class Keeper {
   Channel front_;
   Confinement confinement_;
   pid_t leader_;  // The command's own process, until it ends.
+  pid_t front_group_;
   int status_ = 0;
   std::optional<Eviction> eviction_;
   Time kill_at_ = kNever;
@@ -210,7 +213,6 @@ void step_aside() {
 int keep(const RunOptions& options, ServerLink link, Channel front,
          const InheritedSignals& inherited) {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  ::prctl(PR_SET_NAME, "cotenant-keeper");
   sigset_t all;
   ::sigfillset(&all);
   ::sigprocmask(SIG_BLOCK, &all, nullptr);
@@ -218,8 +220,10 @@ int keep(const RunOptions& options, ServerLink link, Channel front,
   Confinement confinement;
   confinement.set(link.page()->cores(), link.os_priority());
   const pid_t leader = launch(options.command, confinement, inherited);
+  const pid_t front_group = ::getpgrp();
   step_aside();
-  Keeper(options, std::move(link), std::move(front), std::move(confinement), leader).run();
+  Keeper(options, std::move(link), std::move(front), std::move(confinement), leader, front_group)
+      .run();
   return 0;
 }
 

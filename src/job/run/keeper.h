@@ -13,7 +13,7 @@ namespace cotenant::job {
 // someone to continue it whoever is killed. If `run` dies the keeper does that, and if the keeper
 // dies `run` does. They talk over `front`:
 //
-//   run to keeper   signal {number, forward}; suspend; continue
+//   run to keeper   signal {number, to_group}; suspend; continue
 //   keeper to run   started {pid}; suspended; ended {status, evicted, lingers}
 int keep(const RunOptions& options, ServerLink link, Channel front,
          const InheritedSignals& inherited);

@@ -5,12 +5,17 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
+
+#include <algorithm>
+#include <cstring>
+#include <span>
 
 #include "job/run/freezer.h"
 #include "job/run/keeper.h"
+#include "job/run/witness.h"
 #include "util/error.h"
+#include "util/scheduling.h"
 
 namespace cotenant::job {
 namespace {
@@ -48,14 +53,16 @@ std::optional<signalfd_siginfo> next_signal(const Descriptor& signals) {
   return ::read(signals.get(), &info, sizeof info) > 0 ? std::optional(info) : std::nullopt;
 }
 
-// The terminal sends its signals to the whole process group, so the job has those already. A
-// hang-up goes to the session's leader alone.
-bool needs_forwarding(const signalfd_siginfo& info) {
-  return info.ssi_code != SI_KERNEL || (info.ssi_signo == SIGHUP && ::getsid(0) == ::getpid());
+// The helpers go by other names, so that `pkill cotenant` leaves someone to continue the job.
+void retitle(std::span<char*> arguments, const char* title) {
+  name_thread(title);
+  const size_t room = std::strlen(arguments[0]);
+  for (char* argument : arguments) std::fill_n(argument, std::strlen(argument), '\0');
+  std::string_view(title).copy(arguments[0], room);
 }
 
 // The keeper has died, and its descendants are now ours.
-int take_over(pid_t leader, const Descriptor& signals) {
+int take_over(pid_t leader, Witness& witness, const Descriptor& signals) {
   Tree tree;
   Freezer().thaw_all(tree.scan());
   say("the job's keeper has died; the job runs on, no longer governed");
@@ -63,20 +70,20 @@ int take_over(pid_t leader, const Descriptor& signals) {
     int status = 0;
     pid_t ended = 0;
     while ((ended = ::waitpid(-1, &status, WNOHANG)) > 0) {
-      if (ended == leader) return end_as(status);
+      if (ended == leader) return status;
     }
-    if (ended < 0) return 1;
+    if (ended < 0 || leader == 0) return W_EXITCODE(1, 0);
     pollfd watched{signals.get(), POLLIN, 0};
     ::poll(&watched, 1, kRetryMs);
     while (const auto info = next_signal(signals)) {
       const int signal = static_cast<int>(info->ssi_signo);
-      if (needs_forwarding(*info) && leader > 0) ::kill(leader, signal);
+      pass_on(signal, witness.also_got(signal), leader, ::getpgrp());
       if (signal == SIGTSTP) take_signal(SIGTSTP);
     }
   }
 }
 
-void relay(const signalfd_siginfo& info, const Channel& keeper) {
+void relay(const signalfd_siginfo& info, Witness& witness, const Channel& keeper) {
   if (info.ssi_signo == SIGTSTP) {
     keeper.send({"suspend"});
   } else if (info.ssi_signo == SIGCONT) {
@@ -84,16 +91,17 @@ void relay(const signalfd_siginfo& info, const Channel& keeper) {
   } else {
     keeper.send({"signal",
                  {{"number", std::to_string(info.ssi_signo)},
-                  {"forward", needs_forwarding(info) ? "1" : "0"}}});
+                  {"to_group", witness.also_got(static_cast<int>(info.ssi_signo)) ? "1" : "0"}}});
   }
 }
 
-int stand_for_job(pid_t keeper_pid, Channel keeper, const Descriptor& signals) {
+// Returns the status to end with, as wait() gives it.
+int stand_for_job(pid_t keeper_pid, Channel keeper, Witness witness, const Descriptor& signals) {
   pid_t leader = 0;
   while (keeper.is_open()) {
     pollfd watched[] = {{signals.get(), POLLIN, 0}, {keeper.fd(), POLLIN, 0}};
     ::poll(watched, std::size(watched), -1);
-    while (const auto info = next_signal(signals)) relay(*info, keeper);
+    while (const auto info = next_signal(signals)) relay(*info, witness, keeper);
     while (const std::optional<Message> message = keeper.receive()) {
       if (message->verb == "started") {
         leader = static_cast<pid_t>(message->number("pid").value_or(0));
@@ -104,16 +112,16 @@ int stand_for_job(pid_t keeper_pid, Channel keeper, const Descriptor& signals) {
         keeper.send({"continue"});
       } else if (message->verb == "ended") {
         if (!message->flag("lingers")) ::waitpid(keeper_pid, nullptr, 0);
-        if (message->flag("evicted")) return kEvicted;
-        return end_as(static_cast<int>(message->number("status").value_or(0)));
+        if (message->flag("evicted")) return W_EXITCODE(kEvicted, 0);
+        return static_cast<int>(message->number("status").value_or(0));
       }
     }
   }
   ::waitpid(keeper_pid, nullptr, 0);
-  return take_over(leader, signals);
+  return take_over(leader, witness, signals);
 }
 
-int run(const RunOptions& options) {
+int run(const RunOptions& options, std::span<char*> arguments) {
   ServerLink link(options);
   for (link.poll(); !link.page(); link.poll()) {
     if (const std::optional<Eviction> eviction = link.take_eviction()) {
@@ -134,21 +142,21 @@ int run(const RunOptions& options) {
   ::sigaction(SIGCHLD, &only_exits, &inherited.on_child);
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
 
-  int ends[2];
-  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) throw_errno("socketpair");
-  Channel to_keeper{Descriptor(ends[0])};
-  Channel to_front{Descriptor(ends[1])};
+  auto [to_keeper, to_front] = Channel::pair();
   const pid_t keeper = ::fork();
   if (keeper < 0) throw_errno("cannot start the job");
   if (keeper == 0) {
     to_keeper.close();
+    retitle(arguments, "job-keeper");
     return keep(options, std::move(link), std::move(to_front), inherited);
   }
   to_front.close();
   link.close();
   std::signal(SIGPIPE, SIG_IGN);
   const Descriptor signals(::signalfd(-1, &relayed, SFD_CLOEXEC | SFD_NONBLOCK));
-  return stand_for_job(keeper, std::move(to_keeper), signals);
+  const auto name_witness = [&] { retitle(arguments, "job-witness"); };
+  const int status = stand_for_job(keeper, std::move(to_keeper), Witness(name_witness), signals);
+  return end_as(status);
 }
 
 }  // namespace
@@ -158,7 +166,7 @@ int main(int argc, char** argv) {
   using namespace cotenant;
   try {
     const std::optional<job::RunOptions> options = job::parse_options(argc, argv);
-    return options ? job::run(*options) : 0;
+    return options ? job::run(*options, {argv, argv + argc}) : 0;
   } catch (const InputError& error) {
     job::say(error.what());
     return 2;

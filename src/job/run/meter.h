@@ -19,6 +19,7 @@ class Meter {
 
   uint64_t memory_limit_;
   uint64_t counted_twice_ = 0;
+  uint64_t resident_then_ = 0;
   Time shared_pages_seen_{0};
   double runnable_ = 1;
 };

@@ -121,11 +121,11 @@ TEST(Dispatch, TenfoldOverloadOfOneModelLeavesTheOtherItsSlo) {
     const double light_rate = 150 / light_ms;
     Rig rig;
     // The plan may know of the overload or not.
-    rig.add({.slo_ms = heavy_ms * (3 + 20 * random.uniform()),
+    rig.add({.slo_ms = heavy_ms * (seed % 5 == 0 ? 200 : 3 + 20 * random.uniform()),
              .rate = heavy_rate * (seed % 2 == 0 ? 1 : 10),
              .late = seed % 3 == 0 ? Late::kReject : Late::kServe,
-             .max_queue = 200,
-             .max_wait = 1s},
+             .max_queue = 1000,
+             .max_wait = 5s},
             4, heavy_ms, heavy_ms * random.uniform());
     rig.add({.slo_ms = 5 * (heavy_ms + light_ms), .rate = light_rate}, 4, light_ms, light_ms / 2);
     const Tally light = drive(rig, {10 * heavy_rate, light_rate}, seed)[1];
