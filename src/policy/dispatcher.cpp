@@ -12,10 +12,20 @@ namespace {
 // What overloaded models are cut back to in all, so that the others have room for their bursts.
 constexpr double kLoadUnderOverload = 0.6;
 
-// The slice's time that a model's planned rate needs, in batches as large as its SLO lets gather.
+// The most efficient batch that a model's planned rate can gather within its SLO.
+int planned_rows(const Dispatcher::Tenant& tenant) {
+  const double gathered = 1 + tenant.rate * tenant.spec->slo_ms.value_or(0) / 1000;
+  const auto per_row = [&](int rows) { return tenant.estimator->predict(rows, 1) / rows; };
+  int best = 1;
+  for (int rows = 2; rows <= tenant.cap && rows <= gathered; ++rows) {
+    if (per_row(rows) < per_row(best)) best = rows;
+  }
+  return best;
+}
+
+// The slice's time that a model's planned rate needs, in such batches.
 double planned_load(const Dispatcher::Tenant& tenant) {
-  const double gathered = tenant.rate * tenant.spec->slo_ms.value_or(0) / 2000;
-  const int rows = static_cast<int>(std::clamp(gathered, 1.0, static_cast<double>(tenant.cap)));
+  const int rows = planned_rows(tenant);
   return tenant.rate * to_seconds(tenant.estimator->predict(rows, 1)) / rows;
 }
 
@@ -63,7 +73,8 @@ Dispatcher::Dispatcher(int streams, const std::vector<Tenant>& tenants) : stream
                          .slo = slo_of(*tenant.spec),
                          .burst = from_ms(burst_ms / share),
                          .share = share * streams,
-                         .longest_block = longest_block(tenants, i)});
+                         .longest_block = longest_block(tenants, i),
+                         .planned_rows = planned_rows(tenant)});
   }
 }
 
@@ -130,6 +141,14 @@ void Dispatcher::forgive_common_debt(const Account& chosen, Time now) {
   }
 }
 
+// A slice with time to spare runs small batches, which cost more a row. That is no fault of the
+// model's, so it pays what the rows would have cost in its planned batches.
+double Dispatcher::discount(const Account& account, int rows) {
+  if (rows >= account.planned_rows) return 1;
+  const auto per_row = [&](int count) { return to_ms(account.lane.predict(count, 1)) / count; };
+  return per_row(rows) > 0 ? per_row(account.planned_rows) / per_row(rows) : 1;
+}
+
 bool Dispatcher::take(Time now, Batch& batch, std::vector<Dropped>& dropped) {
   if (waiting_ == 0 || static_cast<int>(running_.size()) == streams_) return false;
   sweep(now, waiting_ == 1 && running_.empty(), dropped);
@@ -141,8 +160,8 @@ bool Dispatcher::take(Time now, Batch& batch, std::vector<Dropped>& dropped) {
   account.lane.take(now, end_limit(account, now), batch);
   batch.model = account.model;
   waiting_ -= static_cast<int>(batch.requests.size());
-  account.paid_until =
-      std::max(account.paid_until, now) + scaled(batch.expected, 1 / account.share);
+  account.paid_until = std::max(account.paid_until, now) +
+                       scaled(batch.expected, discount(account, batch.rows) / account.share);
   const Time deadline = std::ranges::min(batch.requests, {}, &Request::deadline).deadline;
   running_.push_back(
       {batch.requests.front().id, lane, batch.expected, now + batch.expected, deadline});

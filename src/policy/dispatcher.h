@@ -55,7 +55,8 @@ class Dispatcher {
     Duration burst;
     double share;
     Duration longest_block;  // The longest batch that leaves the other models time for theirs.
-    Time paid_until{0};      // When its share will have paid for the time that it has used.
+    int planned_rows;
+    Time paid_until{0};  // When its share will have paid for the time that it has used.
   };
   struct Running {
     uint64_t first_id;
@@ -67,6 +68,7 @@ class Dispatcher {
 
   void sweep(Time now, bool idle, std::vector<Dropped>& dropped);
   bool overdrawn(const Account& account, Time now) const;
+  static double discount(const Account& account, int rows);
   int choose(Time now) const;
   Time end_limit(const Account& chosen, Time now) const;
   void forgive_common_debt(const Account& chosen, Time now);
