@@ -79,6 +79,10 @@ bool BestFit::tolerates(const Bookings& bookings) const {
          training_speed(bookings, -kTrainingMargin) * max_slowdown_ >= 1 - kRounding;
 }
 
+double BestFit::held_up(const Bookings& bookings) const {
+  return (1 + bookings.gpus_elsewhere) * (1 - training_speed(bookings, kTrainingMargin));
+}
+
 void BestFit::adapt(double late_s, double inference_s, int inference_jobs) {
   if (inference_jobs == 0) return;
   const double overspent_s = (late_s / kViolationBudget - inference_s) / inference_jobs;

@@ -27,6 +27,9 @@ class BestFit : public Packer {
   // so that jobs do not go back and forth.
   bool tolerates(const Bookings& bookings) const;
 
+  // The training that a GPU's sharing holds up, here and on its jobs' other GPUs, in GPUs.
+  double held_up(const Bookings& bookings) const;
+
   // Sets the margin from the violations so far, so that they come to under 1% of inference's time
   // however bursty or correlated the load is.
   void adapt(double late_s, double inference_s, int inference_jobs);

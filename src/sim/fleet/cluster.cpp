@@ -52,6 +52,7 @@ void Cluster::handle(const Event& event) {
 }
 
 void Cluster::start(const Job& job) {
+  last_start_s_ = now_;
   if (free_slots_.empty()) {
     free_slots_.push_back(static_cast<int>(running_.size()));
     running_.emplace_back();

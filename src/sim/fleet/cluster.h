@@ -79,6 +79,7 @@ class Cluster {
   std::function<void(int gpu)> on_change;
 
   double now() const { return now_; }
+  double last_start_s() const { return last_start_s_; }
   const std::vector<Gpu>& gpus() const { return gpus_; }
   const Running& running(int slot) const { return running_[slot]; }
   const Counts& counts() const { return counts_; }
@@ -132,6 +133,7 @@ class Cluster {
   Packer& packer_;
 
   double now_ = 0;
+  double last_start_s_ = 0;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   std::vector<Gpu> gpus_;
   std::priority_queue<int, std::vector<int>, std::greater<>> free_gpus_;

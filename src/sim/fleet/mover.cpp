@@ -9,8 +9,12 @@ namespace cotenant::fleet {
 namespace {
 
 constexpr double kSweepPeriod = 60;
-constexpr double kFullestToEmpty = 0.75;
 constexpr int kFailuresInSweep = 16;
+
+// While jobs keep coming, free room saves more when it is left for them. After this long without
+// one, a job may move there if that gives training this much of a GPU.
+constexpr double kQuietS = 300;
+constexpr double kLeastGain = 0.05;
 
 // No one knows how long a job will run on, but one that has stayed long is likely to. It is moved
 // to free a GPU only after this many times what its restart costs.
@@ -39,11 +43,18 @@ double Mover::next_action_s() const {
 }
 
 void Mover::act() {
-  if (to_relieve_.empty() || next_sweep_s_ < to_relieve_.front().first) return consolidate();
+  if (to_relieve_.empty() || next_sweep_s_ < to_relieve_.front().first) return sweep();
   const int gpu = to_relieve_.front().second;
   to_relieve_.pop_front();
   relieve(gpu);
   relief_due_[gpu] = false;
+}
+
+std::vector<int> Mover::slots_on(int gpu) const {
+  std::vector<int> slots;
+  slots.reserve(cluster_.gpus()[gpu].residents.size());
+  for (const Resident& resident : cluster_.gpus()[gpu].residents) slots.push_back(resident.slot);
+  return slots;
 }
 
 Bookings Mover::bookings_of(const std::vector<int>& slots, int except) const {
@@ -67,8 +78,7 @@ int Mover::choose_to_evict(const std::vector<int>& staying) const {
 
 void Mover::relieve(int gpu) {
   if (cluster_.gpus()[gpu].moves > 0) return;  // It is looked at again when they finish.
-  std::vector<int> staying;
-  for (const Resident& resident : cluster_.gpus()[gpu].residents) staying.push_back(resident.slot);
+  std::vector<int> staying = slots_on(gpu);
   std::ranges::stable_sort(staying, {},
                            [&](int slot) { return cluster_.running(slot).claim.load.recent; });
   while (staying.size() > 1 && !packer_.tolerates(bookings_of(staying, -1))) {
@@ -79,43 +89,86 @@ void Mover::relieve(int gpu) {
   }
 }
 
-void Mover::consolidate() {
+void Mover::sweep() {
   const Ledger& ledger = cluster_.ledger();
   packer_.adapt(ledger.late_s, ledger.inference_s, cluster_.counts().inference_jobs);
   next_sweep_s_ = INFINITY;
   earliest_sweep_s_ = cluster_.now() + kSweepPeriod;
+  consolidate();
+  speed_up_training();
+  for (const int gpu : std::exchange(emptied_, {})) offer_again(gpu);
+}
+
+// The lightest first. Even a full GPU can be emptied, if its jobs fit the gaps on several others.
+void Mover::consolidate() {
   std::vector<std::pair<double, int>> candidates;
   for (size_t index = 0; index < cluster_.gpus().size(); ++index) {
     const Bookings& bookings = cluster_.gpus()[index].bookings;
     const double fill =
         std::max(bookings.recent.inference + bookings.recent.training, bookings.memory);
-    if (bookings.jobs() > 0 && fill <= kFullestToEmpty) candidates.emplace_back(fill, index);
+    if (bookings.jobs() > 0) candidates.emplace_back(fill, index);
   }
-  std::ranges::sort(candidates);
+  std::ranges::make_heap(candidates, std::greater<>());  // Most are never reached.
 
-  // A GPU that is being emptied takes no job from another.
-  std::vector<int> emptied;
+  const auto settled = [&](const Resident& job) { return has_settled(cluster_.running(job.slot)); };
   int failures = 0;
-  for (const auto& [fill, gpu] : candidates) {
-    if (cluster_.gpus()[gpu].moves > 0) continue;
-    if (const double settled = settled_s(cluster_.gpus()[gpu]); settled > cluster_.now()) {
-      next_sweep_s_ = std::min(next_sweep_s_, std::max(settled, earliest_sweep_s_));
-    } else if (try_to_empty(gpu)) {
-      emptied.push_back(gpu);
+  while (!candidates.empty()) {
+    std::ranges::pop_heap(candidates, std::greater<>());
+    const int gpu = candidates.back().second;
+    candidates.pop_back();
+    const Gpu& state = cluster_.gpus()[gpu];
+    if (state.moves > 0 || !std::ranges::all_of(state.residents, settled)) continue;
+    if (try_to_empty(gpu)) {
+      emptied_.push_back(gpu);
     } else if (++failures == kFailuresInSweep) {
       break;
     }
   }
-  for (const int gpu : emptied) offer_again(gpu);
 }
 
-double Mover::settled_s(const Gpu& gpu) const {
-  double settled = 0;
-  for (const Resident& resident : gpu.residents) {
-    const Running& job = cluster_.running(resident.slot);
-    settled = std::max(settled, job.placed_s + kRestartsToSettle * restart_s_ * job.claim.gpus);
+// Slowed training holds its GPUs for longer, which is a waste while room elsewhere goes unused.
+void Mover::speed_up_training() {
+  if (!has_come(cluster_.last_start_s() + kQuietS)) return;
+  const std::vector<Gpu>& gpus = cluster_.gpus();
+  int failures = 0;
+  for (size_t seen = 0; seen < gpus.size() && failures < kFailuresInSweep; ++seen) {
+    const int gpu = last_lightened_ = (last_lightened_ + 1) % static_cast<int>(gpus.size());
+    if (gpus[gpu].training_speed < 1 && gpus[gpu].moves == 0 && !try_to_lighten(gpu)) ++failures;
   }
-  return settled;
+}
+
+// Makes the one move that does the most for training, on this GPU and on the other.
+bool Mover::try_to_lighten(int gpu) {
+  const std::vector<int> slots = slots_on(gpu);
+  const double before = packer_.held_up(cluster_.gpus()[gpu].bookings);
+  double most_gain = kLeastGain;
+  std::optional<std::pair<int, int>> best;
+  for (const int slot : slots) {
+    const Running& job = cluster_.running(slot);
+    if (job.is_moving() || !has_settled(job) || !can_afford_restart(job)) continue;
+    const double gain_here = before - packer_.held_up(bookings_of(slots, slot));
+    const std::optional<int> to = gain_here > most_gain ? destination(job) : std::nullopt;
+    if (!to) continue;
+    Bookings joined = bookings_at(*to);
+    joined.add(job.claim);
+    const double gain = gain_here - packer_.held_up(joined) + packer_.held_up(bookings_at(*to));
+    if (gain <= most_gain) continue;
+    most_gain = gain;
+    best = {slot, *to};
+  }
+  if (best) cluster_.move(best->first, gpu, best->second);
+  return best.has_value();
+}
+
+// If it has not, there is a sweep when it has.
+bool Mover::has_come(double time) {
+  if (time <= cluster_.now()) return true;
+  next_sweep_s_ = std::min(next_sweep_s_, std::max(time, earliest_sweep_s_));
+  return false;
+}
+
+bool Mover::has_settled(const Running& job) {
+  return has_come(job.placed_s + kRestartsToSettle * restart_s_ * job.claim.gpus);
 }
 
 bool Mover::can_afford_restart(const Running& job) const {
@@ -126,11 +179,10 @@ bool Mover::can_afford_restart(const Running& job) const {
 
 // Moves all of the GPU's jobs, or none. If it does, the GPU is left withdrawn.
 bool Mover::try_to_empty(int gpu) {
-  std::vector<int> slots;
-  for (const Resident& resident : cluster_.gpus()[gpu].residents) {
-    const Running& job = cluster_.running(resident.slot);
+  std::vector<int> slots = slots_on(gpu);
+  for (const int slot : slots) {
+    const Running& job = cluster_.running(slot);
     if (job.is_moving() || !can_afford_restart(job)) return false;
-    slots.push_back(resident.slot);
   }
   std::ranges::stable_sort(slots, std::greater<>(),
                            [&](int slot) { return cluster_.running(slot).claim.size(); });

@@ -10,8 +10,9 @@
 
 namespace cotenant::fleet {
 
-// The moves of the `slo` policy. It empties lightly used GPUs onto the others, and takes jobs off a
-// GPU whose load has grown past what the controller can absorb.
+// The moves of the `slo` policy. It empties GPUs onto the others, uses the room that
+// is left to speed up training, and takes jobs off a GPU whose load has grown past what the
+// controller can absorb.
 class Mover {
  public:
   Mover(Cluster& cluster, BestFit& packer, const Settings& settings);
@@ -25,9 +26,14 @@ class Mover {
  private:
   void relieve(int gpu);
   int choose_to_evict(const std::vector<int>& staying) const;
+  std::vector<int> slots_on(int gpu) const;
   Bookings bookings_of(const std::vector<int>& slots, int except) const;
+  void sweep();
   void consolidate();
-  double settled_s(const Gpu& gpu) const;
+  void speed_up_training();
+  bool has_come(double time);
+  bool has_settled(const Running& job);
+  bool try_to_lighten(int gpu);
   bool can_afford_restart(const Running& job) const;
   bool try_to_empty(int gpu);
   std::optional<int> destination(const Running& job);
@@ -42,10 +48,13 @@ class Mover {
 
   double next_sweep_s_ = INFINITY;
   double earliest_sweep_s_ = 0;
+  int last_lightened_ = -1;  // A sweep tries few GPUs, and the next goes on from there.
   std::deque<std::pair<double, int>> to_relieve_;  // GPUs, by when.
   std::vector<bool> relief_due_;
-  std::vector<std::pair<int, Bookings>>
-      pencilled_;  // GPUs as the moves being tried would leave them.
+
+  // GPUs as the moves being tried would leave them.
+  std::vector<std::pair<int, Bookings>> pencilled_;
+  std::vector<int> emptied_;  // In this sweep. They take no job from another.
 };
 
 }  // namespace cotenant::fleet

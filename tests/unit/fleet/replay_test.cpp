@@ -122,6 +122,13 @@ TEST(Slo, AMoveHoldsBothGpusForItsRestart) {
   EXPECT_EQ(outcome.ledger.moves, 1);
 }
 
+TEST(Slo, EmptiesAFullGpuIntoTheGapsOfOthers) {
+  std::vector<Job> jobs(3, inference(0, 10, 0.3));
+  jobs.push_back(inference(1, 9, 0.7, 4, 3));
+  const Outcome outcome = run(jobs, Policy::kSlo);
+  EXPECT_NEAR(outcome.gpu_hours(), 1 + 3 * 9 + kRestartHours, 1e-9);
+}
+
 TEST(Slo, MovedTrainingLosesItsRestart) {
   Settings settings;
   settings.sharing.device.speed_beside_inference = 1;
@@ -129,6 +136,16 @@ TEST(Slo, MovedTrainingLosesItsRestart) {
       run({inference(0, 1, 0.1, 20), inference(0, 20, 0.5, 10), training(0.5, 10, 0.2, 10)},
           Policy::kSlo, settings);
   EXPECT_NEAR(outcome.training_slowdown, 1 + kRestartHours / 10, 1e-9);
+}
+
+TEST(Slo, GivesUnusedRoomToSlowedTraining) {
+  // The trainer's GPU is overbooked until the last job opens one with room.
+  const std::vector<Job> jobs = {training(0, 10, 1), inference(1, 4, 0.3), inference(2, 4, 0.6)};
+  const Outcome outcome = run(jobs, Policy::kSlo);
+  EXPECT_EQ(outcome.ledger.moves, 1);
+  const double shared_hours = 1 + 300 / kHour + kRestartHours;
+  EXPECT_NEAR(outcome.gpu_hours(), 14 + 0.3 * shared_hours, 1e-6);
+  EXPECT_LT(outcome.gpu_hours(), run(jobs, Policy::kGpuColo).gpu_hours());
 }
 
 TEST(Burst, OverloadsFirstFitAndMakesSloSpreadOut) {
