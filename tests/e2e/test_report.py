@@ -72,6 +72,13 @@ def test_users_text_stays_text_and_nothing_is_fetched(tmp_path):
     assert not {"src", "href"} & plain.attributes
 
 
+def test_the_page_never_replaces_its_timeline(tmp_path):
+    file = tmp_path / "timeline.json"
+    file.write_text("{}")
+    done = subprocess.run([COTENANT, "report", file, "-o", file], capture_output=True, timeout=60)
+    assert (done.returncode, file.read_text()) == (2, "{}")
+
+
 def test_long_run_makes_a_small_page_that_keeps_its_spike(tmp_path):
     long = timeline(points=50_000)
     flat = report(tmp_path, long)[1]

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cli/command.h"
+#include "report/destination.h"
 #include "sim/fleet/output/output.h"
 #include "sim/fleet/readers/read_trace.h"
 #include "sim/fleet/reshape.h"
@@ -48,6 +49,11 @@ class FleetCommand : public Command {
       std::erase_if(question_.policies, [&](Policy policy) {
         return std::ranges::count(policies_, name_of(policy)) == 0;
       });
+    }
+
+    if (report_) {
+      report::check_destination(*report_, traces_);
+      report::check_destination(*report_, training_from_);
     }
 
     Trace trace = load_trace();

@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "report/destination.h"
 #include "report/timeline.h"
 #include "util/files.h"
 
@@ -15,6 +16,7 @@ class ReportCommand : public Command {
   }
 
   int run() override {
+    report::check_destination(output_, {&timeline_, 1});
     write_file(output_, report::render(report::read_timeline(timeline_)));
     return kSuccess;
   }
