@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -168,6 +169,28 @@ def test_a_bad_option_is_refused(write, options):
     assert (done.returncode, done.stdout) == (2, "")
 
 
+def test_a_trace_given_twice_is_refused(write, tmp_path):
+    done = run(write(DAY), tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "given twice" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["trace.csv", "other.csv", "missing/fleet.html", "."])
+def test_a_report_with_nowhere_to_go_is_refused_before_the_replay(write, tmp_path, name):
+    trace, other = write(DAY), write(DAY, "other.csv")
+    done = run(trace, "--training-from", other, "--json", "--report", tmp_path / name)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert trace.read_text() == other.read_text() == DAY
+
+
+def test_a_saving_below_the_floor_is_flagged(write):
+    trace = write(HEADER + "a,inference,0,172800,0.5,4,1\nb,inference,0,172800,0.5,4,1\n")
+    assert not assumed(study(trace), "below the utilisation floor")
+    result = study(trace, "--burst", "1:2")
+    assert (hours(result, "gpucolo"), result["floor"]["gpu_hours"]) == (48, 72)
+    assert assumed(result, "gpucolo is below the utilisation floor")
+
+
 def test_the_synthetic_trace_says_so_and_repeats(tmp_path):
     page = tmp_path / "fleet.html"
     first = run("--synthetic", "--report", page)
@@ -269,6 +292,21 @@ def test_the_papers_study_on_tables_of_its_schema(write, tmp_path):
     }
     assert study(*tables, "--training-fraction", 1)["trace"]["inference_jobs"] == 1
     assert "pai_sensor_table" in run(tables[0]).stderr
+
+
+def test_the_documented_command_repeats_the_papers_study(write, tmp_path):
+    write_pai_tables(write)
+    with (tmp_path / "pai_instance_table.csv").open("a") as instances:
+        instances.write(f"j6,evaluator,n,long,i,Terminated,0.0,{57 * 86400}.0,m\n")
+    with (tmp_path / "pai_sensor_table.csv").open("a") as sensors:
+        sensors.write("j6,evaluator,long,i,m,/dev/nvidia0,9.5,60.0,1,2,3.0,4.0,1,2,3,4\n")
+    (tmp_path / "pai").symlink_to(tmp_path)
+    command = re.search(r"^cotenant fleet (pai .*)", (ROOT / "docs/fleet.md").read_text(), re.M)
+    result = study(*command[1].split(), cwd=tmp_path)
+    # Doubled, the long job needs a replica for the 20 days of the burst.
+    assert hours(result) == approx(20 + (57 + 20) * 24)
+    assert hours(result, "separate") > hours(result)
+    assert "from day 20 to day 40" in (tmp_path / "study.html").read_text()
 
 
 @needs_data

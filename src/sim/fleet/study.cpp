@@ -20,8 +20,7 @@ void state_model(std::vector<std::string>& assumptions, const Question& question
       settings.sharing.slack, device.slowdown));
   assumptions.push_back(
       fmt::format("slo may slow training to {:g} times its time alone (--max-slowdown). It may "
-                  "move any job, at "
-                  "a restart of {:g} s (--restart-s).",
+                  "move any job, at a restart of {:g} s (--restart-s).",
                   settings.max_slowdown, to_seconds(device.restart_cost)));
   if (settings.pool_ratio) {
     assumptions.push_back(
@@ -50,10 +49,20 @@ void state_overruns(Study& study) {
     if (outcome.end_s < kWorthTelling * study.span_s) continue;
     study.about.assumptions.push_back(
         fmt::format("Under {} the last job ends {:.3g} hours after the trace, and the mean covers "
-                    "that time too. "
-                    "Over the trace's own length it would be {:.1f} GPUs.",
+                    "that time too. Over the trace's own length it would be {:.1f} GPUs.",
                     name_of(outcome.policy), (outcome.end_s - study.span_s) / kHour,
                     study.as_mean_gpus(outcome.gpu_hours())));
+  }
+}
+
+// Training's work is never lost, but inference that overloads a GPU is not all served.
+void state_overloads(Study& study) {
+  for (const Outcome& outcome : study.outcomes) {
+    if (outcome.gpu_hours() >= study.floors.util.hours() * (1 - 1e-6)) continue;
+    study.about.assumptions.push_back(fmt::format(
+        "{} is below the utilisation floor only because it overloads GPUs, and leaves requests "
+        "unserved. Its saving cannot be had.",
+        name_of(outcome.policy)));
   }
 }
 
@@ -96,6 +105,7 @@ Study run_study(Trace trace, const Question& question) {
   trace.steps = {};
   study.about = std::move(trace);
   state_overruns(study);
+  state_overloads(study);
   return study;
 }
 

@@ -92,8 +92,8 @@ std::string as_html(const Study& study) {
         fmt::format("{}: {}", name_of(outcome.policy), look_of(outcome.policy).meaning));
   }
   meanings.emplace_back(
-      "A floor is all the jobs' utilisation, or their memory, packed perfectly. No policy uses "
-      "fewer GPU-hours than either.");
+      "A floor is all the jobs' utilisation, or their memory, packed perfectly. No policy that "
+      "does all the work uses fewer GPU-hours than either.");
   meanings.emplace_back(
       "The peak is what one buys, and the mean what one rents. Each point of the chart is a mean "
       "over 1/400 of the trace, so a peak can lie above its line.");

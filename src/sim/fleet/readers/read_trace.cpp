@@ -44,6 +44,14 @@ std::vector<fs::path> list_files(const std::vector<fs::path>& paths) {
     if (found.empty()) throw InputError("{}: the folder has no CSV or JSON file", path.string());
     files.insert(files.end(), found.begin(), found.end());
   }
+  std::set<fs::path> seen;
+  for (const fs::path& file : files) {
+    std::error_code error;
+    const fs::path real = fs::canonical(file, error);
+    if (!error && !seen.insert(real).second) {
+      throw InputError("{}: given twice, so its jobs would count twice", file.string());
+    }
+  }
   return files;
 }
 
