@@ -1,1 +1,1 @@
-cotenant_library(checked_planning PUBLIC cotenant::planner)
+cotenant_library(checked_planning PUBLIC cotenant::planner PRIVATE cotenant::sim_node)

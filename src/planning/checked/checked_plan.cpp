@@ -2,11 +2,55 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "sim/node/simulation.h"
 #include "util/text.h"
 
 namespace cotenant {
+namespace {
 
-PlanOptions checked_options() { return {}; }
+constexpr double kRequests = 600'000;
+constexpr double kMostRequests = 3e6;
+
+// With fewer allowed misses than this, a run says more about luck than about the plan.
+constexpr double kLeastAllowedMisses = 30;
+
+std::map<std::string, double> simulated_attainment(const PlanInput& input, const Plan& plan) {
+  std::vector<const ModelSpec*> specs;
+  specs.reserve(input.models.size() + input.pipelines.size());
+  for (const ModelSpec& model : input.models) specs.push_back(&model);
+  for (const PipelineSpec& pipeline : input.pipelines) specs.push_back(&pipeline.whole);
+
+  sim::Settings settings;
+  double rate = 0;
+  double seconds = 0;
+  for (const ModelSpec* spec : specs) {
+    rate += sim::offered_rate(*spec, settings);
+    seconds = std::max(seconds, spec->slo_ms.value_or(0) / 1000 * 10);
+    if (!spec->arrivals.empty())
+      seconds = std::max(seconds, to_seconds(trace_length(spec->arrivals)));
+  }
+  if (rate == 0) return {};
+  seconds = std::clamp(seconds, kRequests / rate, kMostRequests / rate);
+  settings.length = from_seconds(std::min(seconds, 86'400.0));
+  settings.seed = 1000;  // Not the one that users try first, which would then prove less.
+
+  const sim::Results results = sim::simulate(input, plan, settings);
+  std::map<std::string, double> attainment;
+  for (const ModelSpec* spec : specs) {
+    const auto found = results.models.find(spec->name);
+    if (found == results.models.end()) continue;
+    const double allowed =
+        static_cast<double>(found->second.requests) * (1 - spec->percentile / 100);
+    if (allowed >= kLeastAllowedMisses) attainment[spec->name] = found->second.attainment();
+  }
+  return attainment;
+}
+
+}  // namespace
+
+PlanOptions checked_options() { return {.check = simulated_attainment}; }
 
 PlanResult plan_and_report(const PlanInput& input) {
   PlanResult result = make_plan(input, checked_options());

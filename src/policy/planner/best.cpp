@@ -7,7 +7,7 @@
 #include "policy/planner/search.h"
 
 // The search trusts a quick estimate, and simulation has the last word. Where simulation finds a
-// model late, the search runs again with that model made to look harder than it is.
+// model late, its devices are packed again with it made to look harder than it is.
 namespace cotenant::planner {
 namespace {
 
@@ -17,15 +17,25 @@ struct Stance {
   double rate;
   double slo;
   double accepted;  // The part of its allowance of late requests that a model may use.
+  int corrections;
+  Neighbour neighbour = Neighbour::kTypical;
 };
 
 // Late requests come in clumps, so a model that misses 1% in the long run misses more in many a
 // minute. A plan uses a third of the allowance, unless there is no plan without the rest.
-constexpr Stance kCareful{.miss = 0.2, .rate = 1, .slo = 1, .accepted = 0.33};
-constexpr Stance kBold{.miss = 1, .rate = 0.99, .slo = 1.06, .accepted = 0.33};
-constexpr Stance kLastResort{.miss = 3, .rate = 0.97, .slo = 1.15, .accepted = 0.85};
+constexpr Stance kCareful{.miss = 0.2,
+                          .rate = 1,
+                          .slo = 1,
+                          .accepted = 0.33,
+                          .corrections = 16,
+                          .neighbour = Neighbour::kWorst};
+constexpr Stance kBold{.miss = 0.5, .rate = 1, .slo = 1.025, .accepted = 0.33, .corrections = 7};
+constexpr Stance kLastResort{
+    .miss = 2, .rate = 0.995, .slo = 1.1, .accepted = 0.85, .corrections = 12};
 
-constexpr int kMostCorrections = 10;
+constexpr int kCorrectionsByModel = 5;
+
+constexpr double kTraceDiscount = 0.45;
 constexpr double kMostWidening = 1.5;
 
 class Best {
@@ -33,7 +43,7 @@ class Best {
   Best(const Problem& problem, const PlanOptions& options)
       : problem_(problem), options_(options), bound_(device_lower_bound(problem.input)) {
     const double size = bound_ + static_cast<double>(problem.demands.size()) / 4;
-    work_ = static_cast<int64_t>(options.effort * std::min(4e6 * size, 1e8));
+    work_ = static_cast<int64_t>(options.effort * std::min(2e6 * size, 7e7));
   }
 
   std::optional<Plan> run() const {
@@ -49,6 +59,8 @@ class Best {
       auto plan = policy(problem_);
       if (!plan || std::ssize(plan->devices) > to_beat()) continue;
       plan->budgets = problem_.budgets;
+      // A replay is too short to tell a saturated slice from one that is nearly so.
+      if (plan_headroom(problem_.input, *plan) < 1) continue;
       if (late_demands(*plan, best ? kCareful : kLastResort).empty()) best = std::move(plan);
     }
     return best ? best : attempt(kLastResort, all, all);
@@ -59,7 +71,8 @@ class Best {
   std::optional<Plan> attempt(const Stance& stance, int most, int goal) const {
     std::vector<Demand> demands = problem_.demands;
     for (Demand& demand : demands) {
-      demand.rate = equivalent_rate(demand) * stance.rate;
+      // The equivalent rate is cautious, and corrections only ever raise a rate.
+      demand.rate = std::max(demand.rate, equivalent_rate(demand) * kTraceDiscount) * stance.rate;
       demand.miss = std::min(0.9, demand.miss * stance.miss);
     }
     for (int d = 0; d < std::ssize(demands); ++d) {
@@ -68,32 +81,41 @@ class Best {
         demands[d].slo_ms *= stance.slo;
       }
     }
-    std::vector<int> corrections(demands.size());
-    for (int round = 0; round <= kMostCorrections; ++round) {
-      const int64_t work = work_ / (1 + round * round);
-      Search search(problem_.input.devices, problem_.shapes, demands);
-      if (!search.shrink(goal, work) || std::ssize(search.packing()) > most) break;
-      goal = static_cast<int>(search.packing().size());
-      search.widen(kMostWidening, work / 2);
-      Plan plan = plan_of(search.finished(), problem_.input.devices, demands);
+    const std::vector<Shape> shapes = shapes_of(problem_.input, problem_.demands, stance.neighbour);
+    Search search(problem_.input.devices, shapes, std::move(demands));
+    if (!search.shrink(goal, work_) || search.devices() > most) {
+      return std::nullopt;
+    }
+    search.widen(kMostWidening, work_ / 2);
+
+    std::vector<int> corrections(problem_.demands.size());
+    for (int round = 0;; ++round) {
+      Plan plan = plan_of(search.finished(), problem_.input.devices, search.demands());
       plan.budgets = problem_.budgets;
       const std::vector<int> late = late_demands(plan, stance);
       if (late.empty()) return plan;
-      for (const int d : late) {
-        // The plan was for the widened rate, so it is that one that proved too low.
-        if (corrections[d] > 1) demands[d].rate = search.demands()[d].rate;
-        harden(d, ++corrections[d], demands[d]);
+      if (round == stance.corrections) break;
+      std::map<int, Demand> harder;
+      for (const int d : late) harder[d] = hardened(d, ++corrections[d], search.demands()[d]);
+      // Among many models, a new packing makes some other one late. Then all need more of a margin.
+      for (int d = 0; round >= kCorrectionsByModel && d < std::ssize(corrections); ++d) {
+        harder.try_emplace(d, search.demands()[d]).first->second.rate *= 1 + 0.01 * (round - 3);
       }
+      const int before = search.devices();
+      if (!search.revise(harder, work_ / 4) || search.devices() > most) break;
+      if (search.devices() > before) search.widen(kMostWidening, work_ / 4);
     }
     return std::nullopt;
   }
 
-  // Either the SLO or the rate may be what the estimate got wrong. Bursts in a trace act as rate.
-  void harden(int d, int times, Demand& demand) const {
-    const double step = 0.03 * times;
-    demand.rate *= 1 + (demand.trace != nullptr ? 3 * step : step / 3 * (times - 1));
-    demand.miss /= 2;
+  // The cheapest cure comes first: a thinner tail, then a shorter SLO, then a higher rate. The
+  // bursts of a trace act as rate.
+  Demand hardened(int d, int times, Demand demand) const {
+    const double step = 0.015 * std::max(0, times - (demand.trace != nullptr ? 6 : 1));
+    demand.rate *= 1 + (demand.trace != nullptr ? 0.06 * times : step / 3 * std::max(0, times - 2));
+    demand.miss /= times <= 3 ? 3 : 1;
     demand.slo_ms = std::max(demand.slo_ms * (1 - step), *fastest_ms(problem_.shapes, d));
+    return demand;
   }
 
   std::vector<int> late_demands(const Plan& plan, const Stance& stance) const {
@@ -104,7 +126,9 @@ class Best {
     for (int d = 0; d < std::ssize(demands); ++d) {
       // A trace is the same in every run, and needs less of a margin.
       const double accepted = std::max(stance.accepted, demands[d].trace != nullptr ? 0.8 : 0);
-      if (outcomes[d].miss > demands[d].miss * accepted) late.push_back(d);
+      if (outcomes[d].miss > demands[d].miss * accepted) {
+        late.push_back(d);
+      }
     }
     if (!late.empty() || !options_.check) return late;
 
@@ -113,10 +137,11 @@ class Best {
       const Demand& demand = demands[d];
       const auto found = attained.find(demand.owner);
       if (!demand.has_slo || found == attained.end()) continue;
-      const auto stages = std::ranges::count(demands, demand.owner, &Demand::owner);
-      const double allowed = demand.miss * static_cast<double>(stages);
+
       const double accepted = demand.trace != nullptr ? 1 : (1 + stance.accepted) / 2;
-      if (1 - found->second > allowed * accepted) late.push_back(d);
+      if (1 - found->second > demand.owner_miss * accepted) {
+        late.push_back(d);
+      }
     }
     return late;
   }

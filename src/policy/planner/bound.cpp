@@ -19,6 +19,15 @@ constexpr int kPriceSteps = 400;
 // By units and then by demand, in requests a second.
 using Capacities = std::map<int, std::vector<double>>;
 
+// A trace's last request may be answered an SLO after it ends.
+double on_time_rate(const Demand& demand) {
+  const double rate = demand.trace == nullptr
+                          ? demand.stated_rate
+                          : static_cast<double>(demand.trace->size()) * demand.burst * 1000 /
+                                (to_ms(demand.trace->back()) + demand.slo_ms);
+  return rate * (1 - demand.owner_miss);
+}
+
 double best_throughput(const Curve& curve, const Demand& demand, double memory_mib) {
   const int last = std::min(curve.max_batch(), demand.max_batch > 0 ? demand.max_batch : 1 << 16);
   double best = 0;
@@ -94,9 +103,7 @@ double compute_bound(const PlanInput& input, const std::vector<Demand>& demands)
         if (rates[d] == 0) continue;
         const double price = units / (rates[d] * device.units);
         prices[d] = prices[d] == 0 ? price : std::min(prices[d], price);
-        // Were a stage never late, another could have all of the pipeline's allowance.
-        const auto stages = std::ranges::count(demands, demands[d].owner, &Demand::owner);
-        on_time[d] = demands[d].stated_rate * (1 - demands[d].miss * static_cast<double>(stages));
+        on_time[d] = on_time_rate(demands[d]);
       }
     }
   }

@@ -39,7 +39,10 @@ std::optional<Pressure> worst_neighbours(const PlanInput& input, const std::vect
   return Pressure{LayoutValues(rest, l2).of(rest), LayoutValues(rest, dram).of(rest), known};
 }
 
-double assumed_slowdown(const Interference& model, const Curve& curve, const Pressure& others) {
+double assumed_slowdown(const Interference& model, const Curve& curve, const Pressure& others, Neighbour neighbour) {
+  if (neighbour == Neighbour::kTypical) {
+    return model.slowdown(pressure_of(curve, curve.max_batch()), {others.l2 / 2, others.dram / 2, others.known});
+  }
   double worst = others.known ? 1 : model.constant;
   for (const ProfileRow& row : curve.rows()) {
     // A fitted weight may be negative, and then the worst neighbour is the one without that load.
@@ -52,14 +55,14 @@ double assumed_slowdown(const Interference& model, const Curve& curve, const Pre
 }
 
 Shape make_shape(const PlanInput& input, const std::vector<Demand>& demands, int spec,
-                 SliceSize size, const std::optional<Pressure>& neighbours) {
+                 SliceSize size, const std::optional<Pressure>& neighbours, Neighbour neighbour) {
   const DeviceSpec& device = input.devices[spec];
   Shape shape{.spec = spec, .size = size, .memory_mib = Room(device).slice_memory_mib(size.units)};
   for (const Demand& demand : demands) {
     Service& service = shape.services.emplace_back();
     if (const Curve* curve = input.profiles.find(demand.profile, device.name, size)) {
       service = Service(*curve, demand,
-                        neighbours ? assumed_slowdown(input.interference, *curve, *neighbours) : 1,
+                        neighbours ? assumed_slowdown(input.interference, *curve, *neighbours, neighbour) : 1,
                         shape.memory_mib);
     }
   }
@@ -97,7 +100,7 @@ int Service::efficient_batch(double most_rows, double most_ms) const {
   return efficient_[batch - 1];
 }
 
-std::vector<Shape> shapes_of(const PlanInput& input, const std::vector<Demand>& demands) {
+std::vector<Shape> shapes_of(const PlanInput& input, const std::vector<Demand>& demands, Neighbour neighbour) {
   std::vector<Shape> shapes;
   for (int spec = 0; spec < std::ssize(input.devices); ++spec) {
     const DeviceSpec& device = input.devices[spec];
@@ -116,9 +119,9 @@ std::vector<Shape> shapes_of(const PlanInput& input, const std::vector<Demand>& 
     for (const SliceSize size : sizes) {
       const auto neighbours =
           interfere ? worst_neighbours(input, demands, device, size.units) : std::nullopt;
-      shapes.push_back(make_shape(input, demands, spec, size, neighbours));
+      shapes.push_back(make_shape(input, demands, spec, size, neighbours, neighbour));
       if (neighbours && (2 * size.units > device.units || largest.contains(size.units))) {
-        shapes.emplace_back(make_shape(input, demands, spec, size, std::nullopt)).alone = true;
+        shapes.emplace_back(make_shape(input, demands, spec, size, std::nullopt, neighbour)).alone = true;
       }
     }
   }

@@ -41,11 +41,14 @@ struct Shape {
   SliceSize size;
   bool alone = false;  // It takes the device to itself, and so meets no interference.
   double memory_mib = 0;
-  std::vector<Service> services;  // For each demand. They allow for the worst neighbour.
+  std::vector<Service> services;  // For each demand. They allow for a neighbour.
 };
 
+// Which neighbour a slice is assumed to have, since the search cuts it before it knows.
+enum class Neighbour { kWorst, kTypical };
+
 // Every shape that some demand has a profile for, by device, then size.
-std::vector<Shape> shapes_of(const PlanInput& input, const std::vector<Demand>& demands);
+std::vector<Shape> shapes_of(const PlanInput& input, const std::vector<Demand>& demands, Neighbour neighbour = Neighbour::kWorst);
 
 // The least time that one request of a demand takes on any shape, if it runs on any.
 std::optional<double> fastest_ms(const std::vector<Shape>& shapes, int demand);

@@ -22,19 +22,18 @@ double lenient_slo_ms(const PlanInput& input, const std::string& profile) {
 }
 
 Demand demand_of(const PlanInput& input, const ModelSpec& spec, const std::string& profile) {
-  const double traced = spec.arrivals.empty() ? 0 : trace_rate(spec.arrivals);
-  const double rate = spec.rate > 0 ? spec.rate : traced;
+  const double rate = spec.arrivals.empty() ? spec.rate : trace_rate(spec.arrivals);
   return {.name = spec.name,
           .profile = profile,
           .owner = spec.name,
           .has_slo = spec.slo_ms.has_value(),
           .slo_ms = spec.slo_ms ? *spec.slo_ms : lenient_slo_ms(input, profile),
           .miss = std::max(kLeastMiss, 1 - spec.percentile / 100),
+          .owner_miss = std::max(kLeastMiss, 1 - spec.percentile / 100),
           .rate = std::max(kLeastRate, rate),
-          .stated_rate = rate,
+          .stated_rate = spec.rate > 0 ? spec.rate : rate,
           .max_batch = spec.max_batch,
-          .trace = spec.arrivals.empty() ? nullptr : &spec.arrivals,
-          .trace_stretch = traced > 0 ? traced / rate : 1};
+          .trace = spec.arrivals.empty() ? nullptr : &spec.arrivals};
 }
 
 void add_stages(const PlanInput& input, const PipelineSpec& pipeline,
@@ -99,7 +98,7 @@ std::vector<Demand> stated_demands(const PlanInput& input,
 
 double equivalent_rate(const Demand& demand) {
   if (demand.trace == nullptr) return demand.rate;
-  const double wait_s = demand.slo_ms / 2000 / demand.trace_stretch;  // In the trace's own time.
+  const double wait_s = demand.slo_ms / 2000;
   double low = 1e-3;
   double high = 1e9;
   while (high > low * 1.005) {
@@ -109,8 +108,7 @@ double equivalent_rate(const Demand& demand) {
   // Poisson arrivals leave a backlog of over n with chance exp(-decay n), where
   // rate (exp(decay) - 1) = speed decay.
   const double decay = -std::log(demand.miss) / (high * wait_s);
-  return std::max(demand.rate,
-                  demand.burst * high / demand.trace_stretch * decay / std::expm1(decay));
+  return std::max(demand.rate, demand.burst * high * decay / std::expm1(decay));
 }
 
 }  // namespace cotenant::planner

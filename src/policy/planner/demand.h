@@ -14,15 +14,15 @@ struct Demand {
   std::string profile;
   std::string owner;  // The model or pipeline whose SLO this serves.
   bool has_slo = true;
-  double slo_ms = 0;   // Without an SLO, a time so long that only throughput matters.
-  double miss = 0.01;  // The fraction of requests that may be late.
-  double rate = 0;     // Requests a second. Never zero, so that a part of it has a meaning.
-  double stated_rate = 0;
-  int burst = 1;  // Requests that arrive together, from stages that run one model.
+  double slo_ms = 0;         // Without an SLO, a time so long that only throughput matters.
+  double miss = 0.01;        // The fraction of requests that may be late.
+  double owner_miss = 0.01;  // The same for the owner, whose stages share it.
+  double rate = 0;           // Requests a second. Never zero, so that a part of it has a meaning.
+  double stated_rate = 0;    // What its rates in a plan add up to.
+  int burst = 1;             // Requests that arrive together, from stages that run one model.
   int max_batch = 0;
   bool only_a_stage = false;  // A model with no rate or SLO of its own, listed for a pipeline.
   const std::vector<Time>* trace = nullptr;  // Points into the PlanInput. Null means Poisson.
-  double trace_stretch = 1;  // Multiplies its times, to bring it to the stated rate.
 };
 
 // The input's models and then its stages. A stage without a budget has its pipeline's whole SLO.

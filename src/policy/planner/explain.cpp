@@ -187,6 +187,7 @@ class Explainer {
   static void scale_rate(ModelSpec& model, double factor) {
     if (model.rate == 0 && !model.arrivals.empty()) model.rate = trace_rate(model.arrivals);
     model.rate *= factor;
+    for (Time& arrival : model.arrivals) arrival = scaled(arrival, 1 / factor);
   }
 
   // Those that have no plan even by themselves and with devices to spare.

@@ -72,7 +72,7 @@ std::optional<Plan> search_plan(const Problem& problem, const std::vector<Shape>
   std::vector<Demand> demands = problem.demands;
   for (Demand& demand : demands) demand.rate *= scale, demand.miss /= 2;
   Search search(problem.input.devices, shapes, demands);
-  if (!search.shrink(1, kWork) || std::ssize(search.packing()) > most) return std::nullopt;
+  if (!search.shrink(1, kWork) || search.devices() > most) return std::nullopt;
   search.widen(kMostWidening, kWork);
   Packing packing = search.finished();
   for (Bin& bin : packing) grow_slices(problem, bin);
@@ -158,7 +158,10 @@ void place_the_rest(const PlanInput& input, Plan& plan) {
 }
 
 Obstacle overload(const Problem& problem, const Plan& plan) {
-  const auto outcomes = replay(problem.input, problem.demands, plan, kReplayRequests);
+  auto outcomes = replay(problem.input, problem.demands, plan, kReplayRequests);
+  for (size_t d = 0; d < outcomes.size(); ++d) {
+    if (!problem.demands[d].has_slo) outcomes[d].miss = 0;
+  }
   const auto worst = std::ranges::max_element(outcomes, {}, &Outcome::miss);
   const Demand& demand = problem.demands[worst - outcomes.begin()];
   return {.model = demand.owner,

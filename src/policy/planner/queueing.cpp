@@ -31,8 +31,17 @@ double burst_of(const Load& load) {
 }
 
 // The part of a batch's time until the next stream comes free. Evenly staggered streams would give
-// 1 / streams; replays show them less even than that.
-double stagger(int streams) { return streams == 1 ? 1 : std::pow(streams, -0.6); }
+// 1 / streams; replays show that they bunch, and the more so the nearer half a batch's time is to
+// a whole one's, since little then moves them apart.
+double stagger(const Service& service, int cap, int streams) {
+  if (streams == 1) return 1;
+  const double spread = 0.38 + 0.62 / streams;
+  if (cap == 1) return spread;
+  const int half = cap / 2;
+  const double saved =
+      (1 - service.latency_ms(half) / service.latency_ms(cap)) * cap / (cap - half);
+  return std::lerp(spread, 1.0, std::clamp(1 - saved, 0.0, 1.0));
+}
 
 // The chance that every stream is busy, by Erlang's delay formula with Stirling's factorial.
 double busy_chance(double utilisation, double servers) {
@@ -73,17 +82,18 @@ double SliceQueue::utilisation() const {
 // SLO is checked against the load of the SLOs up to it.
 bool SliceQueue::holds(double scale) const {
   const double streams = shape_->size.streams;
-  double longest = 0;
+  double blocking = 0;
   double unbatched = 0;
   bool bursts = false;
   for (size_t i = 0; i < loads_.size(); ++i) {
     const Load& load = loads_[i];
-    longest = std::max(longest, load.service->latency_ms(trial_caps_[i]));
+    blocking = std::max(blocking, load.service->latency_ms(trial_caps_[i]) *
+                                      stagger(*load.service, trial_caps_[i], shape_->size.streams));
     unbatched += scale * load.rate / 1000 * load.service->latency_ms(1) / streams;
     bursts = bursts || burst_of(load) > 1;
   }
   const bool shared = loads_.size() > 1;
-  const double blocking = longest * stagger(shape_->size.streams);
+
   const double servers = shared ? streams : std::floor(streams / share_of(loads_[0]));
   const double busy = bursts ? 1 : busy_chance(unbatched, servers);
 

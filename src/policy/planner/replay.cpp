@@ -62,7 +62,7 @@ std::vector<double> arrivals_of(const Demand& demand, double share, double horiz
     const double event = std::floor(n / share / demand.burst);
     if (demand.trace != nullptr) {
       if (event >= static_cast<double>(demand.trace->size())) break;
-      now = demand.trace_stretch * to_ms((*demand.trace)[static_cast<size_t>(event)]);
+      now = to_ms((*demand.trace)[static_cast<size_t>(event)]);
     } else if (event > last) {
       now += gap_ms * random.erlang(event - last);
       last = event;
@@ -84,8 +84,7 @@ double horizon_ms(const std::vector<Lane>& lanes, const std::vector<Demand>& dem
     rate += demand.rate * lane.share / 1000;
     // An overloaded queue must have the time to grow past the SLO.
     least_ms = std::max(least_ms, demand.has_slo ? demand.slo_ms * requests / 1000 : 0);
-    if (demand.trace)
-      traced_ms = std::max(traced_ms, demand.trace_stretch * to_ms(demand.trace->back()));
+    if (demand.trace) traced_ms = std::max(traced_ms, to_ms(demand.trace->back()));
   }
   if (traced_ms > 0) return std::min(traced_ms, kMostRequests / rate);
   return std::clamp(least_ms, requests / rate, 10 * requests / rate);
@@ -131,7 +130,7 @@ std::vector<Outcome> replay(const PlanInput& input, const std::vector<Demand>& d
                             const Plan& plan, int requests) {
   std::vector<Outcome> outcomes(demands.size());
   std::vector<Histogram> latencies(demands.size());
-  Draws random(2);
+
   for (const DevicePlan& device : plan.devices) {
     for (const Slice& slice : device.slices) {
       std::vector<Lane> lanes;
@@ -148,6 +147,8 @@ std::vector<Outcome> replay(const PlanInput& input, const std::vector<Demand>& d
       }
       if (lanes.empty()) continue;
       const double horizon = horizon_ms(lanes, demands, requests);
+      // A slice that has not changed since the last replay sees the same requests again.
+      Draws random(static_cast<uint64_t>(horizon) + lanes[0].index);
       for (Lane& lane : lanes) {
         lane.arrivals = arrivals_of(demands[lane.index], lane.share, horizon, random);
         // A model too rare to turn up still takes the time of its batch.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 namespace cotenant::planner {
 namespace {
@@ -125,7 +126,25 @@ bool Search::shrink(int goal, int64_t work) {
 
 void Search::scale_rates(double factor) {
   for (Demand& demand : demands_) demand.rate *= factor;
+  scale_ *= factor;
   packer_.reprice();
+}
+
+bool Search::revise(const std::map<int, Demand>& changed, int64_t work) {
+  const int goal = devices();
+  std::erase_if(packing_, [&](const Bin& bin) {
+    return std::ranges::any_of(bin.slices, [&](const SliceQueue& slice) {
+      return std::ranges::any_of(slice.loads(),
+                                 [&](const Load& load) { return changed.contains(load.index); });
+    });
+  });
+  for (const auto& [index, demand] : changed) demands_[index] = demand;
+  packer_.reprice();
+  while (true) {
+    const bool exist = shrink(goal, work);
+    if ((exist && devices() <= goal) || scale_ < 1.001) return exist;
+    scale_rates(scale_ < 1.02 ? 1 / scale_ : 1 / std::sqrt(scale_));
+  }
 }
 
 void Search::widen(double most, int64_t work) {
@@ -138,11 +157,9 @@ void Search::widen(double most, int64_t work) {
   const int64_t end = packer_.work() + work;
   for (int failures = 0; failures < kFailures && most > 1.001 && packer_.work() < end;) {
     const double factor = std::min(most, 1 + step);
-    Packing before = packing_;
+    // It starts afresh. Adding to the packing would leave a crumb of every model somewhere.
+    Packing before = std::exchange(packing_, {});
     scale_rates(factor);
-    // The least used device has room for the extra work, if it is packed again with it.
-    packing_.erase(std::ranges::min_element(
-        packing_, {}, [&](const Bin& bin) { return value_of(bin, packer_.prices()); }));
     if (shrink(devices, work / kFailures) && std::ssize(packing_) <= devices) {
       most /= factor;
     } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -17,7 +18,7 @@ class Search {
   Search(const Search&) = delete;  // Bins point into it.
 
   const std::vector<Demand>& demands() const { return demands_; }
-  const Packing& packing() const { return packing_; }
+  int devices() const { return static_cast<int>(packing_.size()); }
 
   // Packs all demands, and searches until they are on `goal` devices that exist or `work` is spent.
   // Returns whether they are on devices that exist.
@@ -25,6 +26,10 @@ class Search {
 
   // Raises all rates by the largest factor, up to `most`, that it can fit on as many devices.
   void widen(double most, int64_t work);
+
+  // Replaces some demands, by index, and packs their devices again. It gives up the widening before
+  // it takes another device. Returns what shrink() does.
+  bool revise(const std::map<int, Demand>& changed, int64_t work);
 
   // Sets the caps that let each slice take the most beyond its rates.
   Packing finished() const;
@@ -49,6 +54,7 @@ class Search {
   Packer packer_;
   Draws random_{1};
   Packing packing_;
+  double scale_ = 1;  // Of the rates, by widening.
 };
 
 }  // namespace cotenant::planner
