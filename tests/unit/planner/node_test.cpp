@@ -1,0 +1,104 @@
+#include <gmock/gmock.h>
+
+#include "fixtures.h"
+#include "policy/arrivals.h"
+#include "policy/planner/forecast.h"
+
+namespace cotenant::testing {
+namespace {
+
+PlanInput cores(int units, int count = 1) {
+  return {.devices = {{.kind = DeviceKind::kCpu, .count = count, .units = units}}};
+}
+
+TEST(Node, PrefersOneWholeSlice) {
+  PlanInput input = cores(2, 3);
+  for (const char* name : {"a", "b"}) add_model(input, name, 200, 10, 1, 10, {1, 2});
+  const NodePlan result = plan_node(input);
+  EXPECT_TRUE(result.obstacles.empty());
+  ASSERT_EQ(result.plan.devices.size(), 1);
+  ASSERT_EQ(result.plan.devices[0].slices.size(), 1);
+  EXPECT_EQ(result.plan.devices[0].slices[0].size, (SliceSize{2, 1}));
+}
+
+TEST(Node, SeparatesATightModelFromOneThatWouldBlockIt) {
+  for (const double rate : {0.0, 5.0}) {
+    PlanInput input = cores(2);
+    add_model(input, "tight", 10, 10 * rate, 0.5, 1, {1, 2});
+    add_model(input, "heavy", 1000, rate, 1, 80, {1, 2});
+    const NodePlan result = plan_node(input);
+    EXPECT_TRUE(result.obstacles.empty());
+    EXPECT_EQ(result.plan.devices.at(0).slices.size(), 2) << rate;
+  }
+}
+
+TEST(Node, GivesSpareUnitsToSlicesInSizesThatHaveProfiles) {
+  PlanInput input = cores(9);
+  add_model(input, "tight", 10, 50, 0.5, 1, {1, 2, 4, 9});
+  add_model(input, "heavy", 1000, 2, 1, 200, {1, 2, 4, 9});
+  const Plan plan = plan_node(input).plan;
+  int units = 0;
+  for (const Slice& slice : plan.devices.at(0).slices) units += slice.size.units;
+  EXPECT_GE(units, 8);
+  EXPECT_EQ(plan_fault(input, plan), std::nullopt);
+}
+
+TEST(Node, CapsBatchesSoThatANeighbourStaysOnTime) {
+  PlanInput input = cores(1);
+  add_model(input, "tight", 30, 0, 1, 1, {1}, 64);
+  add_model(input, "bulk", std::nullopt, 0, 2, 1, {1}, 256);
+  const Plan plan = plan_node(input).plan;
+  double both_ms = 0;
+  for (const Placement& placement : plan.devices.at(0).slices.at(0).models) {
+    EXPECT_GT(placement.batch, 1);
+    both_ms += input.profiles.find(placement.model, "", {1, 1})->latency_ms(placement.batch);
+  }
+  EXPECT_LE(both_ms, 30);
+}
+
+TEST(Node, SaysWhatItCannotHold) {
+  PlanInput input = cores(2);
+  add_model(input, "hopeless", 1, 1, 5, 1, {1, 2});
+  add_model(input, "flooded", 100, 5000, 1, 2, {1, 2});
+  const NodePlan result = plan_node(input);
+  ASSERT_EQ(result.obstacles.size(), 2);
+  EXPECT_EQ(result.obstacles[0].model, "hopeless");
+  EXPECT_EQ(result.obstacles[1].model, "flooded");
+  EXPECT_EQ(plan_fault(input, result.plan), std::nullopt);
+}
+
+TEST(Node, PlacesEveryModelWhateverItIsGiven) {
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    Random random(seed);
+    const auto pick = [&](int count) { return static_cast<int>(random.next() % count); };
+    PlanInput input = cores(2 + 2 * pick(2), 1 + pick(2));
+    input.policy = planning_policies()[seed % 8 < 5 ? seed % 8 : 0];
+    for (int i = seed == 0 ? 200 : pick(5); i >= 0; --i) {
+      const auto slo_ms = pick(4) == 0 ? std::nullopt : std::optional(std::pow(4.0, pick(6)));
+      add_model(input, "m" + std::to_string(i), slo_ms, pick(3) * std::pow(10, pick(4)), pick(3),
+                1 + pick(40), pick(5) == 0 ? std::vector{1} : std::vector{1, 2, 4}, 1 + pick(16),
+                100);
+    }
+    if (pick(3) == 0)
+      input.pipelines = {{{.name = "p", .slo_ms = 50}, {{"a", "m0"}, {"b", "m0", {0}}}}};
+    const PlanInput unlimited = input;
+    if (pick(4) == 0) input.devices[0].memory_mib = 50 + 100 * pick(3);
+    const Plan plan = plan_node(input).plan;
+    EXPECT_EQ(plan_fault(unlimited, plan), std::nullopt) << "seed " << seed;
+    EXPECT_EQ(placed_rates(plan).size(), input.models.size() + input.pipelines.size());
+  }
+}
+
+TEST(Node, HeadroomSaysWhetherAPlanStillHolds) {
+  PlanInput input = cores(1);
+  add_model(input, "m", 100, 40, 0, 10, {1}, 1);
+  const Plan plan = plan_node(input).plan;
+  EXPECT_NEAR(plan_headroom(input, plan), 2, 0.1);  // M/D/1 has 99% within 10 services at 78% load.
+  input.models[0].rate = 90;
+  EXPECT_LT(plan_headroom(input, plan), 1);
+  add_model(input, "new", 100, 0, 0, 1, {1});
+  EXPECT_EQ(plan_headroom(input, plan), 0);
+}
+
+}  // namespace
+}  // namespace cotenant::testing
