@@ -10,7 +10,7 @@
 namespace cotenant {
 namespace {
 
-constexpr double kRequests = 600'000;
+constexpr double kRequests = 2e6;
 constexpr double kMostRequests = 3e6;
 
 // With fewer allowed misses than this, a run says more about luck than about the plan.

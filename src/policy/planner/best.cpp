@@ -138,7 +138,7 @@ class Best {
       const auto found = attained.find(demand.owner);
       if (!demand.has_slo || found == attained.end()) continue;
 
-      const double accepted = demand.trace != nullptr ? 1 : (1 + stance.accepted) / 2;
+      const double accepted = demand.trace != nullptr ? 1 : stance.accepted + 0.1;
       if (1 - found->second > demand.owner_miss * accepted) {
         late.push_back(d);
       }

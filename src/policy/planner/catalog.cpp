@@ -39,9 +39,11 @@ std::optional<Pressure> worst_neighbours(const PlanInput& input, const std::vect
   return Pressure{LayoutValues(rest, l2).of(rest), LayoutValues(rest, dram).of(rest), known};
 }
 
-double assumed_slowdown(const Interference& model, const Curve& curve, const Pressure& others, Neighbour neighbour) {
+double assumed_slowdown(const Interference& model, const Curve& curve, const Pressure& others,
+                        Neighbour neighbour) {
   if (neighbour == Neighbour::kTypical) {
-    return model.slowdown(pressure_of(curve, curve.max_batch()), {others.l2 / 2, others.dram / 2, others.known});
+    return model.slowdown(pressure_of(curve, curve.max_batch()),
+                          {others.l2 / 2, others.dram / 2, others.known});
   }
   double worst = others.known ? 1 : model.constant;
   for (const ProfileRow& row : curve.rows()) {
@@ -61,9 +63,10 @@ Shape make_shape(const PlanInput& input, const std::vector<Demand>& demands, int
   for (const Demand& demand : demands) {
     Service& service = shape.services.emplace_back();
     if (const Curve* curve = input.profiles.find(demand.profile, device.name, size)) {
-      service = Service(*curve, demand,
-                        neighbours ? assumed_slowdown(input.interference, *curve, *neighbours, neighbour) : 1,
-                        shape.memory_mib);
+      service = Service(
+          *curve, demand,
+          neighbours ? assumed_slowdown(input.interference, *curve, *neighbours, neighbour) : 1,
+          shape.memory_mib);
     }
   }
   return shape;
@@ -100,7 +103,8 @@ int Service::efficient_batch(double most_rows, double most_ms) const {
   return efficient_[batch - 1];
 }
 
-std::vector<Shape> shapes_of(const PlanInput& input, const std::vector<Demand>& demands, Neighbour neighbour) {
+std::vector<Shape> shapes_of(const PlanInput& input, const std::vector<Demand>& demands,
+                             Neighbour neighbour) {
   std::vector<Shape> shapes;
   for (int spec = 0; spec < std::ssize(input.devices); ++spec) {
     const DeviceSpec& device = input.devices[spec];
@@ -121,7 +125,8 @@ std::vector<Shape> shapes_of(const PlanInput& input, const std::vector<Demand>& 
           interfere ? worst_neighbours(input, demands, device, size.units) : std::nullopt;
       shapes.push_back(make_shape(input, demands, spec, size, neighbours, neighbour));
       if (neighbours && (2 * size.units > device.units || largest.contains(size.units))) {
-        shapes.emplace_back(make_shape(input, demands, spec, size, std::nullopt, neighbour)).alone = true;
+        shapes.emplace_back(make_shape(input, demands, spec, size, std::nullopt, neighbour)).alone =
+            true;
       }
     }
   }

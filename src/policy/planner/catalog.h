@@ -48,7 +48,8 @@ struct Shape {
 enum class Neighbour { kWorst, kTypical };
 
 // Every shape that some demand has a profile for, by device, then size.
-std::vector<Shape> shapes_of(const PlanInput& input, const std::vector<Demand>& demands, Neighbour neighbour = Neighbour::kWorst);
+std::vector<Shape> shapes_of(const PlanInput& input, const std::vector<Demand>& demands,
+                             Neighbour neighbour = Neighbour::kWorst);
 
 // The least time that one request of a demand takes on any shape, if it runs on any.
 std::optional<double> fastest_ms(const std::vector<Shape>& shapes, int demand);
