@@ -11,6 +11,7 @@ namespace {
 
 // What overloaded models are cut back to in all, so that the others have room for their bursts.
 constexpr double kLoadUnderOverload = 0.6;
+constexpr double kLightLoadRoom = 1.5;
 
 // The most efficient batch that a model's planned rate can gather within its SLO.
 int planned_rows(const Dispatcher::Tenant& tenant) {
@@ -40,7 +41,10 @@ std::vector<double> shares_of(const std::vector<Dispatcher::Tenant>& tenants, in
   const double used = total();
   const double even = 1.0 / static_cast<double>(loads.size());
   for (double& load : loads) {
-    load = std::max(load + (1 - used) * (even + (used > 0 ? load / used : even)) / 2, even / 100);
+    const double part_of_spare = (even + (used > 0 ? load / used : even)) / 2;
+    // A light load varies most against its mean, so on a full slice it is allowed some extra.
+    load = std::max(
+        {load + (1 - used) * part_of_spare, std::min(kLightLoadRoom * load, even), even / 100});
   }
   return loads;
 }
