@@ -169,10 +169,10 @@ void Service::follow_rates(const PlanInput& input, const std::stop_token& stop) 
     totals.reserve(endpoints_.size());
     for (const auto& endpoint : endpoints_) totals.push_back(endpoint->stats().arrivals());
     replanner.observe(totals, clock_now());
-    if (!replanner.wants_review(clock_now())) continue;
     runtime_.inspect([&](const Scheduler& scheduler, Time /*now*/) {
       for (int i = 0; i < std::ssize(models_); ++i) replanner.set_drift(i, scheduler.drift(i));
     });
+    if (!replanner.wants_review(clock_now())) continue;
     try {
       // On a thread of its own, since a priority once lowered cannot be raised, and is inherited.
       const std::optional<NodePlan> next = std::async(std::launch::async, [&] {

@@ -199,6 +199,14 @@ def test_inputs_that_the_model_refuses_are_400(server):
     assert status == 400 and "lookup" in reply["error"]
 
 
+@pytest.mark.parametrize("count", [1, 60_000])
+def test_a_division_by_zero_fails_only_its_request(server, count):
+    eights = np.full(count, 8)
+    with pytest.raises(RuntimeError, match="400.*division by zero"):
+        server.infer("divide", {"a": eights, "b": np.arange(count)[::-1].copy()})
+    assert (server.infer("divide", {"a": eights, "b": eights // 4})["y"] == 4).all()
+
+
 def test_an_oversized_body_is_413_even_while_it_is_being_sent(server):
     status, _, reply = server.request("/v2/models/double/infer", b" " * (20 << 20))
     assert status == 413 and b"max_body" in reply

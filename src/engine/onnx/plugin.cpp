@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <deque>
 
+#include "engine/onnx/division_guard.h"
 #include "tensor/tensor.h"
 
 namespace cotenant {
@@ -62,6 +63,7 @@ struct TensorList {
 
 struct Model {
   Ort::Session session{nullptr};
+  bool has_helpers = false;
   TensorList inputs;
   TensorList outputs;
 };
@@ -160,7 +162,10 @@ int32_t open(const char* path, const int32_t* helper_cores, size_t helpers, void
              char* error) {
   return guarded(error, [&] {
     auto model = std::make_unique<Model>();
+    model->has_helpers = helpers > 0;
+    const DivisionGuard guard(model->has_helpers);  // Constants are folded here.
     model->session = Ort::Session(environment(), path, options_for({helper_cores, helpers}));
+    guard.check();
     describe(*model);
     *session = new std::shared_ptr<Model>(std::move(model));
   });
@@ -225,8 +230,10 @@ int32_t run(void* session, cotenant_tensors inputs, const char* const* output_na
       values.push_back(to_value(input));
     }
     auto made = std::make_unique<Result>(model_of(session));
+    const DivisionGuard guard(made->model->has_helpers);
     made->values = made->model->session.Run(Ort::RunOptions(nullptr), names.data(), values.data(),
                                             values.size(), output_names, output_count);
+    guard.check();
     for (const Ort::Value& value : made->values) add_output(made->tensors, value, inputs);
     *outputs = made->tensors.view();
     *result = made.release();
