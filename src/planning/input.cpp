@@ -9,6 +9,7 @@
 #include "device/resolve.h"
 #include "policy/planner/budgets.h"
 #include "policy/planner/forecast.h"
+#include "util/log.h"
 #include "util/text.h"
 
 namespace cotenant {
@@ -61,6 +62,10 @@ Interference read_interference(const std::filesystem::path& pairs, const Profile
   if (samples.empty() && !rows.empty()) {
     throw InputError("{}: no pair has a model, units and batch that the profiles also have",
                      pairs.string());
+  }
+  if (samples.size() < 2 * rows.size()) {
+    log::warn("{}: {} of {} latencies are left out: the profiles lack their model, units or batch",
+              pairs.string(), 2 * rows.size() - samples.size(), 2 * rows.size());
   }
   return fit_interference(samples);
 }
