@@ -37,8 +37,7 @@ DeviceConfig read_device(const YamlValue& value) {
   const YamlSection section(value, kKeys);
   DeviceConfig device{.origin = value.origin()};
   DeviceSpec& spec = device.spec;
-  spec.kind =
-      static_cast<DeviceKind>(section.get("kind").choice({"cpu", "cuda", "modelled", "a100-mig"}));
+  spec.kind = static_cast<DeviceKind>(section.get("kind").choice(device_kind_names()));
   switch (spec.kind) {
     case DeviceKind::kCpu:
       refuse_keys(section, {"index", "count", "units"});

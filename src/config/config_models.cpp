@@ -7,6 +7,7 @@ namespace cotenant {
 namespace {
 
 constexpr double kLeastQueue = 1024;
+constexpr double kQueuedWithoutSloMs = 2500;
 constexpr double kLeastWaitMs = 30'000;
 
 }  // namespace
@@ -44,8 +45,10 @@ ModelSpec read_service(const YamlSection& section) {
   // By default, neither bound touches a request that could still be on time.
   const double slo_ms = spec.slo_ms.value_or(0);
   const auto queue = section.find("max_queue");
-  spec.max_queue = queue ? queue->integer(1)
-                         : static_cast<int>(std::clamp(spec.rate * slo_ms / 250, kLeastQueue, 1e8));
+  spec.max_queue =
+      queue ? queue->integer(1)
+            : static_cast<int>(std::clamp(
+                  spec.rate * spec.slo_ms.value_or(kQueuedWithoutSloMs) / 250, kLeastQueue, 1e8));
   const auto wait = section.find("max_wait_ms");
   spec.max_wait = from_ms(wait ? wait->positive(1e9) : std::max(kLeastWaitMs, 4 * slo_ms));
   return spec;

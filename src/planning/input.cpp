@@ -32,6 +32,18 @@ void check_profiled(const Config& config, const ModelConfig& model, const PlanIn
   }
 }
 
+// Profiles may tell devices apart by kind, and then a device without a name goes by its kind's.
+void name_by_kind(PlanInput& input) {
+  const std::vector<std::string> kinds = device_kind_names();
+  const auto is_kind = [&](const ProfileRow& row) {
+    return std::ranges::count(kinds, row.device) > 0;
+  };
+  if (std::ranges::none_of(input.profiles.rows(), is_kind)) return;
+  for (DeviceSpec& device : input.devices) {
+    if (device.name.empty()) device.name = kinds[static_cast<int>(device.kind)];
+  }
+}
+
 }  // namespace
 
 PlanInput read_plan_input(Config config) {
@@ -42,6 +54,7 @@ PlanInput read_plan_input(Config config) {
   resolve_devices(config);
   PlanInput input{.profiles = read_profiles(config.profiles), .policy = config.planning.policy};
   for (const DeviceConfig& device : config.devices) input.devices.push_back(device.spec);
+  name_by_kind(input);
   for (const ModelConfig& model : config.models) {
     check_profiled(config, model, input);
     ModelSpec& spec = input.models.emplace_back(model.spec);

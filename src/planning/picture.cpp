@@ -29,17 +29,8 @@ std::string bar(int first, int units, int all) {
 }
 
 std::string label(const DeviceSpec& spec) {
-  if (!spec.name.empty()) return printable(spec.name);
-  switch (spec.kind) {
-    case DeviceKind::kCpu:
-      return "cpu";
-    case DeviceKind::kCuda:
-      return "cuda";
-    case DeviceKind::kA100Mig:
-      return "a100-mig";
-    default:
-      return "modelled";
-  }
+  return printable(spec.name.empty() ? device_kind_names()[static_cast<int>(spec.kind)]
+                                     : spec.name);
 }
 
 }  // namespace

@@ -11,6 +11,11 @@ namespace cotenant {
 
 enum class DeviceKind { kCpu, kCuda, kModelled, kA100Mig };
 
+// As the configuration spells them, in the order above.
+inline std::vector<std::string> device_kind_names() {
+  return {"cpu", "cuda", "modelled", "a100-mig"};
+}
+
 // `count` devices that are alike.
 struct DeviceSpec {
   DeviceKind kind = DeviceKind::kModelled;

@@ -35,6 +35,7 @@ constexpr Stance kLastResort{
 
 constexpr int kCorrectionsByModel = 5;
 
+constexpr double kLeastSampledShare = 1e-3;
 constexpr double kTraceDiscount = 0.45;
 constexpr double kMostWidening = 1.5;
 
@@ -70,15 +71,19 @@ class Best {
   // A plan on at most `most` devices. The search is content with `goal`.
   std::optional<Plan> attempt(const Stance& stance, int most, int goal) const {
     std::vector<Demand> demands = problem_.demands;
-    for (Demand& demand : demands) {
+    double total_rate = 0;
+    for (const Demand& demand : demands) total_rate += demand.rate;
+    for (int d = 0; d < std::ssize(demands); ++d) {
+      Demand& demand = demands[d];
+      // Simulation cannot catch a bold estimate out on a model that it hardly samples.
+      const bool sampled = demand.rate >= kLeastSampledShare * total_rate;
       // The equivalent rate is cautious, and corrections only ever raise a rate.
       demand.rate = std::max(demand.rate, equivalent_rate(demand) * kTraceDiscount) * stance.rate;
-      demand.miss = std::min(0.9, demand.miss * stance.miss);
-    }
-    for (int d = 0; d < std::ssize(demands); ++d) {
+      demand.miss =
+          std::min(0.9, demand.miss * (sampled ? stance.miss : std::min(stance.miss, 1.0)));
       // The estimate may be bold about queues, but not about the time that a batch takes.
-      if (demands[d].slo_ms > 1.5 * fastest_ms(problem_.shapes, d).value_or(0)) {
-        demands[d].slo_ms *= stance.slo;
+      if (sampled && demand.slo_ms > 1.5 * fastest_ms(problem_.shapes, d).value_or(0)) {
+        demand.slo_ms *= stance.slo;
       }
     }
     const std::vector<Shape> shapes = shapes_of(problem_.input, problem_.demands, stance.neighbour);

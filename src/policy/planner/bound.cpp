@@ -133,8 +133,10 @@ double compute_bound(const PlanInput& input, const std::vector<Demand>& demands)
   return bound;
 }
 
+}  // namespace
+
 // Every model is loaded somewhere.
-double memory_bound(const PlanInput& input, const std::vector<Demand>& demands) {
+double planner::memory_bound(const PlanInput& input, const std::vector<Demand>& demands) {
   double largest = 0;
   for (const DeviceSpec& device : input.devices) {
     if (!device.memory_mib) return 0;
@@ -155,13 +157,12 @@ double memory_bound(const PlanInput& input, const std::vector<Demand>& demands) 
   return total / largest;
 }
 
-}  // namespace
-
 int device_lower_bound(const PlanInput& input) {
   const std::vector<Demand> demands = planner::stated_demands(input, {});
   if (demands.empty()) return 0;
   if (input.devices.empty()) return 1;
-  const double bound = std::max(compute_bound(input, demands), memory_bound(input, demands));
+  const double bound =
+      std::max(compute_bound(input, demands), planner::memory_bound(input, demands));
   return static_cast<int>(std::clamp(std::ceil(bound - 1e-9), 1.0, 1e9));
 }
 

@@ -15,7 +15,7 @@ double lenient_slo_ms(const PlanInput& input, const std::string& profile) {
   double slo_ms = 10'000;
   for (const DeviceSpec& device : input.devices) {
     for (const auto& [size, curve] : input.profiles.curves(profile, device.name)) {
-      slo_ms = std::max(slo_ms, 20 * curve.latency_ms(1));
+      slo_ms = std::max(slo_ms, 500 * curve.latency_ms(1));
     }
   }
   return slo_ms;

@@ -36,4 +36,7 @@ std::vector<Demand> stated_demands(const PlanInput& input, const std::vector<Sta
 // rate.
 double equivalent_rate(const Demand& demand);
 
+// How many devices the models' memory fills, at the least. Zero if some device has no limit.
+double memory_bound(const PlanInput& input, const std::vector<Demand>& demands);
+
 }  // namespace cotenant::planner

@@ -62,6 +62,8 @@ class Explainer {
     std::vector<Obstacle> obstacles = plain_obstacles(Problem(input_));
     if (!options_.explain) return obstacles.empty() ? std::vector{shortage()} : obstacles;
     if (std::ranges::count(obstacles, Kind::kSlo, &Obstacle::kind) < std::ssize(obstacles)) {
+      // While a model cannot run at all, no SLO can be tried.
+      for (Obstacle& obstacle : obstacles) obstacle.slo_ms.reset();
       return obstacles;
     }
     if (obstacles.empty()) {
@@ -126,6 +128,13 @@ class Explainer {
     const auto& [name, need] =
         *std::ranges::max_element(needs, {}, [](auto& n) { return n.second; });
     const int count = device_count(input_.devices);
+    if (const double filled = memory_bound(input_, problem.demands); filled > count) {
+      return {.kind = Kind::kMemory,
+              .model = name,
+              .message = fmt::format("the models' memory would fill {:.3g} devices, and there are "
+                                     "{}; '{}' is the busiest of them",
+                                     filled, count, name)};
+    }
     return {.model = name,
             .message = fmt::format(
                 "{} no room for every model at its rate and SLO; '{}' needs the most{}",

@@ -130,7 +130,12 @@ bool SliceQueue::holds(double scale) const {
     if (slack < -1e-9) return false;
     const double wait = std::max(blocking, slack - (full_by - own - (shared ? blocking / 2 : 0)));
     const double backlog = variance / (2 * (1 - utilisation));
-    if (busy * tail(std::max(slack, 0.0), wait, spread, backlog) > miss) return false;
+    double late = busy * tail(std::max(slack, 0.0), wait, spread, backlog);
+    // One unbatched model on one stream is an M/D/1 queue, whose short waits are known exactly.
+    if (!shared && !bursts && streams == 1 && cap == 1 && slack < latency) {
+      late = std::min(late, 1 - (1 - utilisation) * std::exp(rate * slack));
+    }
+    if (late > miss) return false;
   }
   return true;
 }

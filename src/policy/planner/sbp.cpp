@@ -10,40 +10,49 @@ class SquishyPacker {
   explicit SquishyPacker(const Problem& problem) : problem_(problem), rounds_(problem, 1) {}
 
   std::optional<Plan> run() {
-    struct Leftover {
-      double occupancy;
-      int demand;
-      double rate;
-    };
     std::vector<Leftover> leftovers;
     for (int d = 0; d < std::ssize(problem_.demands); ++d) {
-      // Whole devices take the rate until what is left of it fits on one.
-      for (double rate = problem_.demands[d].rate; rate > problem_.demands[d].rate * 1e-9;) {
-        auto device = open(d, rate);
-        if (!device) return std::nullopt;
-        if (const auto occupancy = fit(*device)) {
-          leftovers.push_back({*occupancy, d, rate});
-          break;
-        }
-        Turn& turn = device->slices[0].turns[0];
-        turn.rate = std::min(rate, rounds_.saturated_rate(turn, memory_of(*device)));
-        rate -= turn.rate;
-        if (!fit(*device)) return std::nullopt;
-        devices_.push_back(std::move(*device));
-      }
+      const std::optional<Leftover> leftover = saturate(d, problem_.demands[d].rate);
+      if (!leftover) return std::nullopt;
+      if (leftover->rate > 0) leftovers.push_back(*leftover);
     }
     const size_t saturated = devices_.size();
     std::ranges::stable_sort(leftovers, std::greater(), &Leftover::occupancy);
     for (const auto& [occupancy, demand, rate] : leftovers) {
       if (merge(saturated, demand, rate)) continue;
-      auto device = open(demand, rate);
-      if (!device || !fit(*device)) return std::nullopt;
+      // The devices that are still free may be of a slower kind than it was sized on.
+      const std::optional<Leftover> rest = saturate(demand, rate);
+      if (!rest) return std::nullopt;
+      if (rest->rate == 0) continue;
+      auto device = open(demand, rest->rate);
+      fit(*device);
       devices_.push_back(std::move(*device));
     }
     return rounds_.plan(devices_);
   }
 
  private:
+  struct Leftover {
+    double occupancy;
+    int demand;
+    double rate;
+  };
+
+  // Whole devices take the rate until what is left of it fits on one.
+  std::optional<Leftover> saturate(int demand, double rate) {
+    while (rate > problem_.demands[demand].rate * 1e-9) {
+      auto device = open(demand, rate);
+      if (!device) return std::nullopt;
+      if (const auto occupancy = fit(*device)) return Leftover{*occupancy, demand, rate};
+      Turn& turn = device->slices[0].turns[0];
+      turn.rate = std::min(rate, rounds_.saturated_rate(turn, memory_of(*device)));
+      rate -= turn.rate;
+      if (!fit(*device)) return std::nullopt;
+      devices_.push_back(std::move(*device));
+    }
+    return Leftover{0, demand, 0};
+  }
+
   double memory_of(const RoundDevice& device) const {
     return device.room.slice_memory_mib(device.slices[0].units);
   }
