@@ -68,9 +68,7 @@ def run(options: argparse.Namespace, folder: Path) -> None:
     for model, ms, rate in zip(served, times_ms, rates, strict=True):
         slo = slos[model.name] = math.ceil(ms + QUEUE_ALLOWED * max(times_ms))
         entries.append(model_config(model, rate=rate, slo_ms=slo))
-        say(
-            f"  {model.name} ({model.source}): {ms:.1f} ms alone, {rate:.0f} requests/s, SLO {slo} ms"
-        )
+        say(f"  {model.name} ({model.source}): {ms:.1f} ms alone, {rate:.0f} req/s, SLO {slo} ms")
 
     with ExitStack() as stack:
         say("Starting the servers and the training script, demo/train.py")
@@ -82,9 +80,7 @@ def run(options: argparse.Namespace, folder: Path) -> None:
         solo = arms[1].take_turn([], 2)
         arms[1].turns.clear()
         for turn in range(options.rounds):
-            say(
-                f"Round {turn + 1} of {options.rounds}: the same traffic for each, with a 2.5x burst"
-            )
+            say(f"Round {turn + 1} of {options.rounds}: the same traffic and 2.5x burst for each")
             for arm in arms:
                 arm.take_turn(burst_traffic(rates, TURN_S, turn), TURN_S)
         devices = arms[-1].server.status()["devices"]

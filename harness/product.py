@@ -150,7 +150,7 @@ class Server:
         outputs = {}
         for output in json.loads(body[:offset])["outputs"]:
             end = offset + output["parameters"]["binary_data_size"]
-            flat = np.frombuffer(body[offset:end], DATATYPES[output["datatype"]])
+            flat: np.ndarray = np.frombuffer(body[offset:end], DATATYPES[output["datatype"]])
             outputs[output["name"]] = flat.reshape(output["shape"])
             offset = end
         return outputs

@@ -70,7 +70,8 @@ def run(cores: list[int], folder: Path) -> None:
         errors = sorted(100 * (sim["p99_ms"] / live["p99_ms"] - 1) for live, sim in pairs)
         gap = 100 * statistics.mean(sim["attainment"] - live["attainment"] for live, sim in pairs)
         median = statistics.median(errors)
-        found = f"{model.name}: simulated p99 off by {median:+.1f}% ({errors[0]:+.1f} to {errors[-1]:+.1f})"
+        spread = f"{errors[0]:+.1f} to {errors[-1]:+.1f}"
+        found = f"{model.name}: simulated p99 off by {median:+.1f}% ({spread})"
         print_target(abs(median) <= 15, found, "within 15%")
         print_target(
             abs(gap) <= 1, f"{model.name}: attainment off by {gap:+.2f} points", "within 1"

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "report.h"
 #include "sim/node/simulation.h"
 
 namespace cotenant::bench {
@@ -12,16 +13,6 @@ void speed();
 void testbed();
 void bursts();
 void guarantee();
-
-using Rows = std::vector<std::vector<std::string>>;
-
-void print_heading(const std::string& text);
-void print_target(const std::string& target, const std::string& found, bool met);
-
-struct Spread {
-  double least, median, most;
-};
-Spread spread_of(std::vector<double> values);
 
 // Models that take turns on one whole device.
 struct Node {

@@ -6,7 +6,7 @@
 
 namespace cotenant::report {
 
-// To call before a long run. Throws InputError if the report has no folder to go in, or would
+// To call before a long run. Throws InputError if the output has no folder to go in, or would
 // replace one of the files that it is made from.
 void check_destination(const std::filesystem::path& file, std::span<const std::string> inputs);
 

@@ -23,6 +23,8 @@ Config resolved(Config config) {
 std::vector<ModelSpec> scheduled_models(const Config& config) {
   std::vector<ModelSpec> models;
   std::vector<PipelineSpec> pipelines;
+  models.reserve(config.models.size());
+  pipelines.reserve(config.pipelines.size());
   for (const ModelConfig& model : config.models) models.push_back(model.spec);
   for (const PipelineConfig& pipeline : config.pipelines) pipelines.push_back(pipeline.spec);
   return with_stages(models, pipelines);
@@ -79,6 +81,7 @@ void Service::start() {
   std::vector<PipelineGraph> graphs;
   for (const PipelineConfig& pipeline : config_.pipelines) {
     std::vector<const Model*> stages;
+    stages.reserve(pipeline.spec.stages.size());
     for (const StageSpec& stage : pipeline.spec.stages) stages.push_back(&model_named(stage.model));
     graphs.push_back(wire_pipeline(pipeline, stages));
   }
@@ -110,6 +113,7 @@ void Service::add_endpoints(const PlanInput& input, std::vector<PipelineGraph> g
   for (size_t i = 0; i < graphs.size(); ++i) {
     const PipelineSpec& pipeline = config_.pipelines[i].spec;
     std::vector<ModelQueue> queues;
+    queues.reserve(pipeline.stages.size());
     for (const StageSpec& stage : pipeline.stages) {
       queues.push_back(
           queue(stage_name(pipeline.whole.name, stage.model), model_named(stage.model)));

@@ -248,7 +248,8 @@ def test_a_process_tree_over_its_memory_is_evicted(serve, options, training):
 
 
 def test_pages_that_forks_share_count_once(serve):
-    code = "import os, time; data = b'x' * (60 << 20); time.sleep(0.4); os.fork(); os.fork(); time.sleep(1)"
+    code = "import os, time; data = b'x' * (60 << 20); time.sleep(0.4)"
+    code += "; os.fork(); os.fork(); time.sleep(1)"
     assert (
         run(
             serve("double", training={"memory": "150M"}), sys.executable, "-S", "-c", code

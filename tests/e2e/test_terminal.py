@@ -71,7 +71,8 @@ def test_a_job_reads_from_its_terminal(terminal, server):
 
 @pytest.mark.parametrize("paused", [False, True])
 def test_ctrl_c_reaches_the_job_once(terminal, server, paused):
-    script = 'n=0; trap "n=\\$((n+1))" INT; echo "u"p; until [ $n != 0 ]; do sleep 0.02; done; sleep 0.3; exit 4$n'
+    script = 'n=0; trap "n=\\$((n+1))" INT; echo "u"p; until [ $n != 0 ]; do sleep 0.02; done'
+    script += "; sleep 0.3; exit 4$n"
     type_job(terminal, server, "sh", "-c", script)
     terminal.expect("up\r")
     if paused:

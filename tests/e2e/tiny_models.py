@@ -7,7 +7,8 @@ from onnx import parser
 TEXTS = {
     "double": "(float[N, 4] x) => (float[N, 4] y) { y = Add(x, x) }",
     "negate": "(float[N, 4] x) => (float[N, 4] y) { y = Neg(x) }",
-    "subtract": "(float[N, 4] a, float[N, 4] b) => (float[N, 4] difference) { difference = Sub(a, b) }",
+    "subtract": """(float[N, 4] a, float[N, 4] b) => (float[N, 4] difference) {
+        difference = Sub(a, b) }""",
     "ragged": "(float[N, L] x) => (float[N, L] y, float[N, L] z) { y = Add(x, x) z = Neg(x) }",
     "total": "(float[N, 4] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }",
     # Its output has the shape of a batch, but each row depends on the others.

@@ -90,7 +90,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       const std::shared_ptr<Connection> self = weak.lock();
       if (cancelled || !self) return;
       if (clock_now() < self->deadline_) return self->watch();
-      self->socket_.shutdown(tcp::socket::shutdown_both, cancelled);
+      ::shutdown(self->socket_.native_handle(), SHUT_RDWR);
     });
   }
 

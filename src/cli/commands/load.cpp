@@ -74,6 +74,7 @@ class Load : public Command {
   int run() override {
     const client::Target target(url_, headers_);
     std::vector<Stream> streams;
+    streams.reserve(models_.size());
     for (size_t i = 0; i < models_.size(); ++i) streams.push_back(stream_for(i));
     for (size_t i = 0; i < streams.size(); ++i) {
       const std::string& model = models_[i];

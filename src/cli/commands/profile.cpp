@@ -6,6 +6,7 @@
 #include "device/resolve.h"
 #include "model/pairs.h"
 #include "model/profiler.h"
+#include "report/destination.h"
 #include "util/files.h"
 #include "util/log.h"
 
@@ -17,17 +18,6 @@ void warn_of_unreachable_slo(const ModelSpec& model, const std::vector<ProfileRo
   if (!model.slo_ms || best.latency_ms <= *model.slo_ms) return;
   log::warn("{} cannot meet its SLO of {:g} ms even alone; the best that it can do is {:g} ms",
             model.name, *model.slo_ms, best.latency_ms);
-}
-
-// A long measurement should not end in finding that it has nowhere to go.
-void check_writable(const std::optional<std::string>& file) {
-  if (!file) return;
-  const std::filesystem::path folder = std::filesystem::absolute(*file).parent_path();
-  if (std::filesystem::is_directory(*file))
-    throw InputError("{}: cannot write: it is a folder", *file);
-  if (!std::filesystem::is_directory(folder)) {
-    throw InputError("{}: cannot write: there is no folder {}", *file, folder.string());
-  }
 }
 
 class Profile : public Command {
@@ -43,8 +33,11 @@ class Profile : public Command {
   int run() override {
     Config config = read_config(config_);
     resolve_real_devices(config);
-    check_writable(output_);
-    check_writable(pairs_);
+    std::vector<std::string> inputs = {config_};
+    for (const ModelConfig& model : config.models) inputs.push_back(model.path);
+    for (const auto& file : {output_, pairs_}) {
+      if (file) report::check_destination(*file, inputs);
+    }
     const Models models = load_models(config);
     std::vector<ProfileRow> rows;
     std::vector<PairRow> pairs;

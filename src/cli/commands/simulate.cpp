@@ -4,6 +4,7 @@
 #include "cli/command.h"
 #include "planning/checked/checked_plan.h"
 #include "planning/input.h"
+#include "report/destination.h"
 #include "sim/scenario/settings_reader.h"
 #include "sim/scenario/summary.h"
 #include "sim/scenario/timeline.h"
@@ -60,6 +61,10 @@ class SimulateCommand : public Command {
     if (replan_ && highest_rate_)
       throw InputError("--highest-rate judges one plan, so it cannot go with --replan");
     const Config config = read_config(config_);
+    if (report_) {
+      report::check_destination(
+          *report_, std::vector<std::string>{config_, config.profiles, plan_.value_or("")});
+    }
     PlanInput input = read_plan_input(config);
     const sim::Settings settings = settings_for(config, input);
 

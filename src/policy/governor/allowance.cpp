@@ -31,12 +31,14 @@ void AllowanceTuner::on_layout(const DeviceView& view, Time now) {
 
 void AllowanceTuner::restart(Time now) {
   lost_ms_ = beside_ms_ = 1;
+  has_seen_overlap_ = false;
   cut(0, now);
 }
 
 void AllowanceTuner::on_batch(const BatchReport& batch) {
   // A sliver of overlap is lost in the batch's own jitter.
   if (batch.beside_jobs * 10 <= batch.took) return;
+  has_seen_overlap_ = true;
   const double beside = to_ms(batch.beside_jobs);
   lost_ms_ = lost_ms_ * kHarmMemory + std::clamp(to_ms(batch.took - batch.expected), 0.0, beside);
   beside_ms_ = beside_ms_ * kHarmMemory + beside;
@@ -45,7 +47,9 @@ void AllowanceTuner::on_batch(const BatchReport& batch) {
 // The part of the time beside jobs that inference loses.
 double AllowanceTuner::harm() const { return lost_ms_ / beside_ms_; }
 
-double AllowanceTuner::slowdown() const { return 1 / std::max(1 - harm(), 0.1); }
+double AllowanceTuner::slowdown() const {
+  return has_seen_overlap_ ? 1 / std::max(1 - harm(), 0.1) : 1;
+}
 
 void AllowanceTuner::on_outcome(const Request& request, Time answered, Time now) {
   if (request.model >= static_cast<int>(models_.size())) return;

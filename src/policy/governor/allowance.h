@@ -56,6 +56,7 @@ class AllowanceTuner {
   // is evidence, every moment beside jobs counts as lost.
   double lost_ms_ = 1;
   double beside_ms_ = 1;
+  bool has_seen_overlap_ = false;
 };
 
 }  // namespace cotenant
