@@ -125,6 +125,16 @@ class Server:
     def status(self) -> Any:
         return json.loads(self.request("/cotenant/status")[2])
 
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of a metric's samples that have these labels."""
+        text = self.request("/metrics")[2].decode()
+        samples = re.findall(rf"^cotenant_{name}(\{{.*\}})? (\S+)$", text, re.MULTILINE)
+        wanted = [f'{key}="{value}"' for key, value in labels.items()]
+        values = [float(value) for found, value in samples if all(w in found for w in wanted)]
+        if not values:
+            raise LookupError(f"no sample of {name} has {labels}")
+        return sum(values)
+
     def infer(self, model: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Sends and receives binary tensors."""
         described = [

@@ -1,13 +1,12 @@
 """What the tests of a running server share."""
 
 import json
-import re
 import time
 from contextlib import contextmanager
 
 import numpy as np
 
-from harness.product import wait_until
+from harness.product import Server, wait_until
 
 
 def tensor(name, data, shape=None, datatype="FP32"):
@@ -22,14 +21,7 @@ def post(server, model, *inputs, **fields):
     return status, json.loads(reply)
 
 
-def metric(server, name, **labels):
-    """The sum of a metric's samples that have these labels."""
-    text = server.request("/metrics")[2].decode()
-    samples = re.findall(rf"^cotenant_{name}(\{{.*\}})? (\S+)$", text, re.MULTILINE)
-    wanted = [f'{key}="{value}"' for key, value in labels.items()]
-    values = [float(value) for found, value in samples if all(each in found for each in wanted)]
-    assert values, f"no sample of {name} has {labels}"
-    return sum(values)
+metric = Server.metric
 
 
 def spin_for(server, seconds):

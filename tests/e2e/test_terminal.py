@@ -4,6 +4,7 @@ import os
 import re
 import select
 import shlex
+import signal
 import subprocess
 import time
 
@@ -13,11 +14,18 @@ from watching import state_of
 from harness.product import cotenant_json, wait_until
 
 
+def heed_the_keys():
+    """Tests started in the background inherit these as ignored, and a shell cannot undo that."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Terminal:
     def __init__(self):
         self.fd, other_end = os.openpty()
         self.shell = subprocess.Popen(
             ["setsid", "--ctty", "bash", "--norc", "--noediting", "-i"],
+            preexec_fn=heed_the_keys,
             stdin=other_end,
             stdout=other_end,
             stderr=other_end,
