@@ -20,8 +20,10 @@ install(IMPORTED_RUNTIME_ARTIFACTS onnxruntime
   RUNTIME_DEPENDENCY_SET loaded
   LIBRARY DESTINATION ${private_libraries})
 
+cmake_path(GET onnxruntime_file PARENT_PATH environment_libraries)
 # A library may also be found on the system, which is then not the copy that was built against.
 install(RUNTIME_DEPENDENCY_SET loaded
+  DIRECTORIES ${environment_libraries}
   POST_EXCLUDE_REGEXES "^/(usr/)?lib(64)?/"
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|pthread|resolv|rt)\\.so"
   LIBRARY DESTINATION ${private_libraries})
