@@ -54,7 +54,7 @@ def verdict(arms: Sequence[Arm], slos: Mapping[str, float], solo_pace: float) ->
     held = f"missed the 99% objective of {' and '.join(missed)}" if missed else "held both SLOs"
     return (
         f"cotenant {held}, while training made {sum(turn.steps for turn in ours.turns)} steps: "
-        f"{100 * ours.steps_a_second() / solo_pace:.0f}% of its pace with the cores to itself."
+        f"{100 * ours.steps_a_second() / solo_pace:.0f}% of its pace with no traffic."
     )
 
 
@@ -77,17 +77,20 @@ def run(options: argparse.Namespace, folder: Path) -> None:
             for index, each in enumerate(ARRANGEMENTS)
         ]
         check_answers(arms[-1].server, served)
-        solo = arms[1].take_turn([], 2)
-        arms[1].turns.clear()
+        idle_turns = []
         for turn in range(options.rounds):
             say(f"Round {turn + 1} of {options.rounds}: the same traffic and 2.5x burst for each")
             for arm in arms:
                 arm.take_turn(burst_traffic(rates, TURN_S, turn), TURN_S)
+            # The same trainer, straight afterwards, since the machine's speed drifts.
+            idle_turns.append(arms[-1].take_turn([], 2))
+            arms[-1].turns.pop()
         devices = arms[-1].server.status()["devices"]
 
     say(f"\nMeasured on {len(os.sched_getaffinity(0))} CPU cores:\n")
     say(table(summary(arms, slos)))
-    conclusion = verdict(arms, slos, solo.steps / solo.seconds)
+    solo_pace = sum(turn.steps for turn in idle_turns) / sum(turn.seconds for turn in idle_turns)
+    conclusion = verdict(arms, slos, solo_pace)
     say(f"\n{conclusion}")
     write_page(options.report, arms, slos, devices, conclusion)
     say(f"The report is in {options.report}")
