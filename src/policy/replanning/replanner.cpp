@@ -6,9 +6,12 @@
 #include <utility>
 
 #include "policy/fair_share.h"
+#include "policy/planner/placements.h"
 
 namespace cotenant {
 namespace {
+
+using planner::for_each_placement;
 
 constexpr double kAverageOverS = 2;
 constexpr double kMargin = 1.2;
@@ -65,13 +68,6 @@ bool level_rates(PlanInput& input) {
     if (loads[i] > 0) services[i]->rate *= levelled[i] / loads[i];
   }
   return levelled != loads;
-}
-
-template <typename AnyPlan, typename Visitor>
-void for_each_placement(AnyPlan& plan, Visitor visit) {
-  for (auto& device : plan.devices) {
-    for (auto& slice : device.slices) std::ranges::for_each(slice.models, visit);
-  }
 }
 
 std::map<std::string, double> rates_of(const Plan& plan) {
