@@ -114,7 +114,7 @@ Record run_gpucolo(const GovernorSettings& settings, const sim::DeviceModel& dev
     const double share = now < restarted_by ? 0 : static_cast<double>(units) / kUnits;
     const double sleep_s = governor.state(now).sleep_s;
     const Duration took = record.add_batch(now, colocated_ms(share, sleep_s));
-    const double awake = sim::awake_fraction(kIteration, from_seconds(sleep_s));
+    const double awake = to_seconds(kIteration) / (to_seconds(kIteration) + sleep_s);
     record.training_s += device.training_speed(share, awake, 1) * to_seconds(took);
     now += took;
     governor.on_batch({.model = 0, .took = took}, now);

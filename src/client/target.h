@@ -29,8 +29,6 @@ class Target {
   std::string headers_;
 };
 
-std::string percent_encoded(const std::string& text);
-
 // /v2/models/NAME, with the name percent-encoded.
 std::string model_path(const std::string& name);
 

@@ -1,9 +1,9 @@
 #include "cluster/placed_model.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "config/config_sections.h"
+#include "util/json.h"
 
 namespace cotenant::cluster {
 namespace {
@@ -72,12 +72,11 @@ Description description_of(const ModelPlacement& placement) {
 }
 
 std::string described(const Description& description) {
-  return Json({{"version", description.version},
-               {"platform", description.platform},
-               {"inputs", tensors_json(description.signature.inputs)},
-               {"outputs", tensors_json(description.signature.outputs)},
-               {"maxBatchSize", description.max_batch_size}})
-      .dump(-1, ' ', false, Json::error_handler_t::replace);
+  return json_text(Json({{"version", description.version},
+                         {"platform", description.platform},
+                         {"inputs", tensors_json(description.signature.inputs)},
+                         {"outputs", tensors_json(description.signature.outputs)},
+                         {"maxBatchSize", description.max_batch_size}}));
 }
 
 }  // namespace cotenant::cluster

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "cluster/resources.h"
 #include "device/host.h"
 #include "server/plan_input.h"
+#include "util/json.h"
 
 namespace cotenant::cluster {
 namespace {
@@ -85,7 +85,7 @@ void Reporter::report(Client& client, const std::string& space,
   const Json patch = report_patch(report_);
   Json rest = patch;
   rest["status"].erase("traffic");
-  const std::string text = rest.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string text = json_text(rest);
   if (text == written_ && !is_news(report_.traffic, written_traffic_) &&
       now < written_at_ + kRefreshPeriods * period_) {
     return;

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "util/error.h"
+#include "util/json.h"
 #include "util/text.h"
 
 namespace cotenant::cluster {
@@ -49,11 +50,6 @@ Number within(const Json& object, const char* key, Number least, Number most) {
   const auto value = field<double>(object, key).value_or(0);
   if (value >= least && value <= most) return static_cast<Number>(value);
   throw InputError("{}: {} is not from {} to {}", key, value, least, most);
-}
-
-template <typename Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
 }
 
 Json owner(const char* api, const char* kind, const std::string& name, const std::string& uid) {
@@ -107,7 +103,7 @@ Json device_json(const DeviceSpec& device) {
           {"units", device.units},
           {"sliceSizes", device.slice_sizes},
           {"maxSlices", device.max_slices},
-          {"memoryMib", or_null(device.memory_mib)}};
+          {"memoryMib", or_null<Json>(device.memory_mib)}};
 }
 
 DeviceSpec read_device(const Json& device) {
@@ -182,7 +178,7 @@ Json status_patch(const ModelStatus& status, const ModelService& service) {
   return {{"status",
            {{"observedGeneration", status.generation},
             {"rate", status.rate},
-            {"attainment", or_null(status.attainment)},
+            {"attainment", or_null<Json>(status.attainment)},
             {"placement", placement},
             {"nodes", nodes_column(status.weights)},
             {"message", (says_why ? status.unready : status.unfit).message},

@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "server/diagnosis.h"
 #include "server/reports.h"
 #include "util/clock.h"
+#include "util/json.h"
 
 namespace cotenant {
 namespace {
@@ -66,7 +66,7 @@ std::string explain_json(const Service& service, const std::string& model) {
   misses.update(to_json(Means(all.late)));
   Json json = {{"version", 1},
                {"model", model},
-               {"slo_ms", evidence.slo_ms ? Json(*evidence.slo_ms) : Json()},
+               {"slo_ms", or_null(evidence.slo_ms)},
                {"window_s", to_seconds(History::kLength)},
                {"requests", all.requests()},
                {"p99_ms", all.p99_ms()},
@@ -76,7 +76,7 @@ std::string explain_json(const Service& service, const std::string& model) {
                {"causes", Json::array()}};
   for (const Cause& cause : diagnosis.causes)
     json["causes"].push_back({{"kind", cause.kind}, {"text", cause.text}});
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return json_text(json);
 }
 
 }  // namespace cotenant

@@ -1,10 +1,10 @@
-#include <nlohmann/json.hpp>
 
 #include "config/plan_json.h"
 #include "device/gpus.h"
 #include "server/jobs/gpu_jobs.h"
 #include "server/reports.h"
 #include "server/runtime.h"
+#include "util/json.h"
 
 namespace cotenant {
 namespace {
@@ -23,7 +23,7 @@ Json model_json(Endpoint& endpoint) {
   const RequestStats::Snapshot stats = endpoint.stats().snapshot(clock_now());
   const ModelSpec& spec = endpoint.spec();
   Json model = to_json(stats.total);
-  model["slo_ms"] = spec.slo_ms ? Json(*spec.slo_ms) : Json();
+  model["slo_ms"] = or_null(spec.slo_ms);
   model["percentile"] = spec.percentile;
   model["rate"] = stats.rate;
   model["recent"] = to_json(stats.recent);
@@ -111,7 +111,7 @@ std::string status_json(const Service& service) {
   }
   for (const Obstacle& obstacle : plan.current.obstacles)
     status["warnings"].push_back(obstacle.message);
-  return status.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return json_text(status);
 }
 
 }  // namespace cotenant

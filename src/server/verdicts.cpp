@@ -6,6 +6,7 @@
 #include "config/declaration.h"
 #include "model/model.h"
 #include "server/pipeline.h"
+#include "util/plural.h"
 #include "util/text.h"
 
 namespace cotenant {
@@ -103,7 +104,7 @@ class Judge {
     const auto forwarded = std::ranges::count(stages, nullptr, &StageModel::signature);
     if (forwarded == 0) wire_pipeline(pipeline, stages);
     verdict.status = Status::kNative;
-    verdict.detail = fmt::format("{} stage{}", stages.size(), stages.size() == 1 ? "" : "s");
+    verdict.detail = counted(stages.size(), "stage");
     if (forwarded > 0) verdict.detail += fmt::format(", {} forwarded", forwarded);
   }
 

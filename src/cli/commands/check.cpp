@@ -8,29 +8,22 @@
 #include "config/config.h"
 #include "repository/repository.h"
 #include "server/verdicts.h"
+#include "util/json.h"
 #include "util/text.h"
-#include "wire/json_text.h"
 
 namespace cotenant::cli {
 namespace {
 
-std::string json_string(std::string_view text) {
-  std::string json;
-  wire::append_json_string(json, text);
-  return json;
-}
-
 void print_json(const std::map<std::string, Verdict>& verdicts) {
-  std::vector<std::string> models;
+  nlohmann::ordered_json json = {{"version", 1}};
   for (const auto& [name, verdict] : verdicts) {
-    std::vector<std::string> ignored;
-    std::ranges::transform(verdict.ignored, std::back_inserter(ignored), json_string);
-    models.push_back(fmt::format(
-        R"({}: {{"status": "{}", "platform": {}, "versions": [{}], "ignored": [{}], "detail": {}}})",
-        json_string(name), name_of(verdict.status), json_string(verdict.platform),
-        fmt::join(verdict.versions, ", "), fmt::join(ignored, ", "), json_string(verdict.detail)));
+    json["models"][name] = {{"status", name_of(verdict.status)},
+                            {"platform", verdict.platform},
+                            {"versions", verdict.versions},
+                            {"ignored", verdict.ignored},
+                            {"detail", verdict.detail}};
   }
-  fmt::print("{{\"version\": 1, \"models\": {{\n  {}}}}}\n", fmt::join(models, ",\n  "));
+  fmt::print("{}\n", json_text(json, 2));
 }
 
 void print_table(const std::map<std::string, Verdict>& verdicts) {

@@ -4,6 +4,7 @@
 #include "client/remote_model.h"
 #include "util/error.h"
 #include "util/text.h"
+#include "util/url.h"
 
 namespace cotenant::cli {
 namespace {
@@ -79,8 +80,7 @@ class Explain : public Command {
   int run() override {
     const client::Target target(url_, headers_);
     const client::Response response = client::fetch(
-        target,
-        target.request("GET", "/cotenant/explain?model=" + client::percent_encoded(model_)));
+        target, target.request("GET", "/cotenant/explain?model=" + percent_encoded(model_)));
     if (response.status == 404)
       throw InputError("--model: {} says: {}", url_, client::error_of(response));
     const Json found = Json::parse(response.body, nullptr, false);

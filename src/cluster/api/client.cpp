@@ -1,10 +1,10 @@
 #include "cluster/api/client.h"
 
 #include <ctime>
-#include <nlohmann/json.hpp>
 
 #include "cluster/api/loops.h"
 #include "util/clock.h"
+#include "util/json.h"
 #include "util/text.h"
 
 namespace cotenant::cluster {
@@ -19,7 +19,7 @@ std::string request_text(const Credentials& credentials, std::string_view method
     request += fmt::format("Authorization: Bearer {}\r\n", printable(credentials.token.read()));
   }
   if (body.is_null()) return request + "\r\n";
-  const std::string text = body.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string text = json_text(body);
   return fmt::format("{}Content-Type: application/{}json\r\nContent-Length: {}\r\n\r\n{}", request,
                      method == "PATCH" ? "merge-patch+" : "", text.size(), text);
 }

@@ -8,6 +8,7 @@
 #include "config/yaml_section.h"
 #include "util/files.h"
 #include "util/text.h"
+#include "util/url.h"
 
 namespace cotenant::cluster {
 namespace {
@@ -61,23 +62,15 @@ Secret secret(const YamlValue& map, const std::string& key) {
 }
 
 void read_server(const YamlValue& value, Credentials& credentials) {
-  const std::string url = value.text();
-  credentials.tls = url.starts_with("https://");
-  const bool has_scheme = credentials.tls || url.starts_with("http://");
-  const std::string rest = has_scheme ? url.substr(url.find("//") + 2) : "";
-  const std::string authority = rest.substr(0, rest.find('/'));
-  credentials.prefix = rest.substr(authority.size());
-  while (credentials.prefix.ends_with('/')) credentials.prefix.pop_back();
-  const size_t colon = authority.ends_with(']') ? std::string::npos : authority.rfind(':');
-  credentials.host = authority.substr(0, colon);
-  std::erase_if(credentials.host, [](char c) { return c == '[' || c == ']'; });
-  const char* usual_port = credentials.tls ? "443" : "80";
-  credentials.port = colon == std::string::npos ? usual_port : authority.substr(colon + 1);
-  const int64_t port = parse_integer(credentials.port).value_or(0);
-  if (credentials.host.empty() || port < 1 || port > 65535 || url != printable(url) ||
-      url.find(' ') != std::string::npos) {
-    value.fail(fmt::format("expected a URL such as https://10.0.0.1:6443, found '{}'", url));
+  const std::optional<Url> url = parse_url(value.text());
+  if (!url || (url->scheme != "https" && url->scheme != "http")) {
+    value.fail(
+        fmt::format("expected a URL such as https://10.0.0.1:6443, found '{}'", value.text()));
   }
+  credentials.tls = url->scheme == "https";
+  credentials.host = url->host;
+  credentials.port = !url->port.empty() ? url->port : credentials.tls ? "443" : "80";
+  credentials.prefix = url->prefix;
 }
 
 void read_user(const YamlValue& user, Credentials& credentials) {

@@ -5,6 +5,7 @@
 
 #include "cluster/api/loops.h"
 #include "util/clock.h"
+#include "util/url.h"
 
 namespace cotenant::cluster {
 namespace {
@@ -16,21 +17,13 @@ constexpr Duration kLeastPause = std::chrono::milliseconds(200);
 constexpr Duration kLongestPause = std::chrono::seconds(4);
 constexpr int kTimeout = 504;
 
-std::string escaped(const std::string& text) {
-  std::string query;
-  for (const unsigned char c : text) {
-    query +=
-        std::isalnum(c) != 0 ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
-  }
-  return query;
-}
-
 }  // namespace
 
 Watcher::Watcher(const Credentials& credentials, const std::string& collection,
                  const std::string& label_selector, Listener& listener)
-    : path_(collection + "?" +
-            (label_selector.empty() ? "" : "labelSelector=" + escaped(label_selector) + "&")),
+    : path_(
+          collection + "?" +
+          (label_selector.empty() ? "" : "labelSelector=" + percent_encoded(label_selector) + "&")),
       listener_(listener),
       thread_([this, credentials](const std::stop_token& stop) { run(credentials, stop); }) {}
 
@@ -82,7 +75,7 @@ void Watcher::list(Client& client) {
   Json page;
   do {
     page = client.get(fmt::format("{}limit={}{}", path_, kPage,
-                                  next.empty() ? "" : "&continue=" + escaped(next)));
+                                  next.empty() ? "" : "&continue=" + percent_encoded(next)));
     for (const Json& item : page.at("items")) {
       gone.erase(text_at(item, "/metadata/name"));
       put(item, true);
@@ -97,7 +90,7 @@ void Watcher::list(Client& client) {
 void Watcher::watch(Client& client) {
   const std::string path =
       fmt::format("{}watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
-                  path_, kWatchS, escaped(version_));
+                  path_, kWatchS, percent_encoded(version_));
   std::string unread;
   client.stream(path, from_seconds(kWatchS) + kPatience, [&](std::string_view piece) {
     unread += piece;

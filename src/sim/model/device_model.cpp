@@ -16,8 +16,4 @@ double DeviceModel::most_pressure(double allowed) const {
   return allowed <= 1 ? 0 : (allowed - 1) / (slowdown - 1);
 }
 
-double awake_fraction(Duration iteration, Duration sleep) {
-  return to_seconds(iteration) / to_seconds(iteration + sleep);
-}
-
 }  // namespace cotenant::sim

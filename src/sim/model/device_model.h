@@ -39,7 +39,4 @@ struct DeviceModel {
   double most_pressure(double allowed) const;
 };
 
-// The part of the time that a job is awake if it sleeps after each iteration.
-double awake_fraction(Duration iteration, Duration sleep);
-
 }  // namespace cotenant::sim

@@ -22,14 +22,6 @@ bool holds_every_slo(const PlanInput& input, const Plan& plan, const Settings& s
 
 }  // namespace
 
-std::vector<const ModelSpec*> services_of(const PlanInput& input) {
-  std::vector<const ModelSpec*> services;
-  services.reserve(input.models.size() + input.pipelines.size());
-  for (const ModelSpec& model : input.models) services.push_back(&model);
-  for (const PipelineSpec& pipeline : input.pipelines) services.push_back(&pipeline.whole);
-  return services;
-}
-
 const std::vector<Time>& trace_of(const ModelSpec& spec, const Settings& settings) {
   const auto trace = settings.traces.find(spec.name);
   return trace == settings.traces.end() ? spec.arrivals : trace->second;

@@ -12,6 +12,7 @@
 #include "policy/governor/settings.h"
 #include "policy/plan.h"
 #include "policy/planner/planner.h"
+#include "policy/planner/services.h"
 #include "policy/scheduler.h"
 #include "sim/model/device_model.h"
 
@@ -103,9 +104,6 @@ struct Results {
   std::vector<Layout> layouts;             // The first plan, and each with other slices.
 };
 
-// The models, and then the pipelines.
-std::vector<const ModelSpec*> services_of(const PlanInput& input);
-
 // The trace that a run replays to a model or a pipeline. Empty if it has none.
 const std::vector<Time>& trace_of(const ModelSpec& spec, const Settings& settings);
 
@@ -113,7 +111,7 @@ const std::vector<Time>& trace_of(const ModelSpec& spec, const Settings& setting
 double offered_rate(const ModelSpec& spec, const Settings& settings);
 double expected_requests(const PlanInput& input, const Settings& settings);
 
-// Throws InputError if the plan does not fit the input. .
+// Throws InputError if the plan does not fit the input.
 Results simulate(const PlanInput& input, const Plan& plan, const Settings& settings = {});
 
 // The greatest Settings::load, to within 1%, at which each model and pipeline with an SLO has its

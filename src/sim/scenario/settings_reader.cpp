@@ -139,14 +139,14 @@ void fit_length_to_traffic(const PlanInput& input, Settings& settings) {
 }
 
 std::optional<YamlSection> simulation_section(const std::filesystem::path& file) {
-  for (const YamlValue& entry : YamlValue::read(file).entries()) {
-    if (entry.key() != "simulation") continue;
-    return YamlSection(
-        entry, {"seconds", "seed", "arrivals", "request_overhead_ms", "batch_overhead_ms", "drift",
-                "jitter", "switch_delay_s", "jobs", "slowdown", "scaling", "speed_beside_inference",
-                "pause_delay_ms", "restart_cost_s"});
-  }
-  return std::nullopt;
+  const YamlValue top = YamlValue::read(file);
+  const std::optional<YamlValue> value =
+      YamlSection(top.origin(), top.entries()).find("simulation");
+  if (!value) return std::nullopt;
+  return YamlSection(
+      *value, {"seconds", "seed", "arrivals", "request_overhead_ms", "batch_overhead_ms", "drift",
+               "jitter", "switch_delay_s", "jobs", "slowdown", "scaling", "speed_beside_inference",
+               "pause_delay_ms", "restart_cost_s"});
 }
 
 }  // namespace

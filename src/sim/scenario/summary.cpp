@@ -6,6 +6,7 @@
 #include <ranges>
 #include <utility>
 
+#include "util/plural.h"
 #include "util/text.h"
 
 namespace cotenant::sim {
@@ -84,13 +85,13 @@ std::string describe(const Run& run) {
   if (run.settings.replan_period) {
     const size_t changes = run.results.layouts.size() - 1;
     return fmt::format(
-        "Simulated {:g} s with seed {}. Slices changed {} time{}, on {:.2f} devices on average.",
-        to_seconds(run.settings.length), run.settings.seed, changes, changes == 1 ? "" : "s",
+        "Simulated {:g} s with seed {}. Slices changed {}, on {:.2f} devices on average.",
+        to_seconds(run.settings.length), run.settings.seed, counted(changes, "time"),
         run.mean_devices());
   }
-  const size_t devices = run.plan.devices.size();
-  return fmt::format("Simulated {:g} s of a plan for {} device{}, with seed {}.",
-                     to_seconds(run.settings.length), devices, devices == 1 ? "" : "s",
+
+  return fmt::format("Simulated {:g} s of a plan for {}, with seed {}.",
+                     to_seconds(run.settings.length), counted(run.plan.devices.size(), "device"),
                      run.settings.seed);
 }
 

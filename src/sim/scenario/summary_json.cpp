@@ -1,8 +1,8 @@
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "config/plan_json.h"
 #include "sim/scenario/summary.h"
+#include "util/json.h"
 
 namespace cotenant::sim {
 namespace {
@@ -59,7 +59,7 @@ std::string format_json(const Run& run) {
     }
   }
   if (run.highest_load) json["highest_load"] = rounded(*run.highest_load);
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json_text(json, 2) + "\n";
 }
 
 }  // namespace cotenant::sim

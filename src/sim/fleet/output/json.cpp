@@ -1,8 +1,7 @@
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
 #include "sim/fleet/output/output.h"
+#include "util/json.h"
 
 namespace cotenant::fleet {
 namespace {
@@ -55,7 +54,7 @@ std::string as_json(const Study& study) {
       {"hours", tidy(study.span_s / kHour)},    {"gpu_memory_gib", study.about.gpu_memory_gib},
       {"skipped", study.about.skipped}};
   json["assumptions"] = study.about.assumptions;
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  return json_text(json, 2) + '\n';
 }
 
 }  // namespace cotenant::fleet

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace cotenant {
+
+// [SCHEME://]HOST[:PORT][/PREFIX]
+struct Url {
+  std::string scheme;     // In lower case. Empty if it has none.
+  std::string authority;  // HOST[:PORT], as written.
+  std::string host;       // An IPv6 address is without its brackets.
+  std::string port;       // Empty if it has none.
+  std::string prefix;     // It does not end in a slash.
+};
+
+// Nothing if it has no host, a port that cannot be, a space or a control character.
+std::optional<Url> parse_url(std::string_view text);
+
+// The text as one part of a path or a query.
+std::string percent_encoded(std::string_view text);
+
+}  // namespace cotenant
