@@ -1,11 +1,8 @@
 #include "config/plan_json.h"
 
-#include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "config/text_file.h"
-#include "util/error.h"
+#include "config/json_field.h"
 
 namespace cotenant {
 namespace {
@@ -13,84 +10,14 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
-constexpr int kMostDepth = 16;
+constexpr double kLargest = 1e12;
 
-// A value that knows its place in the file, such as devices[0].slices[1].units.
-class Field {
- public:
-  Field(const Json& value, std::string file, std::string place)
-      : value_(value), file_(std::move(file)), place_(std::move(place)) {}
-
-  [[noreturn]] void fail(const std::string& cause) const {
-    throw InputError("{}: {}{}{}", file_, place_, place_.empty() ? "" : ": ", cause);
-  }
-
-  bool has(const char* key) const { return value_.contains(key) && !value_[key].is_null(); }
-
-  Field operator[](const char* key) const {
-    if (!value_.is_object()) fail("expected an object, as `cotenant plan --json` prints");
-    if (!has(key)) fail(fmt::format("'{}' is missing", key));
-    return {value_[key], file_, place_.empty() ? key : place_ + "." + key};
-  }
-
-  std::vector<Field> list() const {
-    if (!value_.is_array()) fail("expected a list");
-    std::vector<Field> items;
-    for (const Json& item : value_) {
-      items.emplace_back(item, file_, fmt::format("{}[{}]", place_, items.size()));
-    }
-    return items;
-  }
-
-  std::string text() const {
-    if (!value_.is_string()) fail("expected a name in quotes");
-    return value_.get<std::string>();
-  }
-
-  double number(double least) const {
-    if (!value_.is_number() || value_.get<double>() < least || value_.get<double>() > 1e12) {
-      fail(fmt::format("expected a number from {:g} to 1e12", least));
-    }
-    return value_.get<double>();
-  }
-
-  int integer(int least) const {
-    const double value = value_.is_number() ? value_.get<double>() : -1;
-    if (value < least || value > 1 << 30 || value != std::floor(value)) {
-      fail(fmt::format("expected a whole number of {} or more", least));
-    }
-    return static_cast<int>(value);
-  }
-
- private:
-  const Json& value_;
-  std::string file_;
-  std::string place_;
-};
-
-Json parse(const std::filesystem::path& path) {
-  const std::string text = read_text_file(path);
-  const auto limit_depth = [&](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMostDepth)
-      throw InputError("{}: it is nested too deeply for a plan", path.string());
-    return true;
-  };
-  try {
-    return Json::parse(text, limit_depth, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  } catch (const Json::parse_error& error) {
-    const auto end = text.begin() + static_cast<ptrdiff_t>(std::min(error.byte, text.size()));
-    throw InputError("{}:{}: this is not JSON; save a plan with `cotenant plan CONFIG --json`",
-                     path.string(), 1 + std::count(text.begin(), end - (end > text.begin()), '\n'));
-  } catch (const Json::out_of_range&) {
-    throw InputError("{}: a number is too large", path.string());
-  }
-}
-
-Slice read_slice(const Field& field) {
-  Slice slice{{field["units"].integer(1), field.has("streams") ? field["streams"].integer(1) : 1}};
-  for (const Field& model : field["models"].list()) {
-    slice.models.push_back(
-        {model["name"].text(), model["batch"].integer(1), model["rate"].number(0)});
+Slice read_slice(const JsonField& field) {
+  const JsonField streams = field["streams"];
+  Slice slice{{field.required("units").integer(1), streams ? streams.integer(1) : 1}};
+  for (const JsonField& model : field.required("models").list()) {
+    slice.models.push_back({model.required("name").text(), model.required("batch").integer(1),
+                            model.required("rate").number(0, kLargest)});
   }
   return slice;
 }
@@ -118,21 +45,22 @@ Json plan_to_json(const Plan& plan) {
 }
 
 Plan read_plan_json(const std::filesystem::path& path) {
-  const Json json = parse(path);
-  const Field top(json, path.string(), "");
-  if (top["version"].integer(0) != kVersion) top["version"].fail("only version 1 can be read");
+  const JsonField top = JsonField::read(path, "save a plan with `cotenant plan CONFIG --json`");
+  const JsonField version = top.required("version");
+  if (version.integer(0) != kVersion) version.fail("only version 1 can be read");
   Plan plan;
-  for (const Field& field : top["devices"].list()) {
+  for (const JsonField& field : top.required("devices").list()) {
     const int position = static_cast<int>(plan.devices.size());
-    DevicePlan device{field.has("device") ? field["device"].integer(0) : position};
-    for (const Field& slice : field["slices"].list()) device.slices.push_back(read_slice(slice));
+    DevicePlan device{field["device"] ? field["device"].integer(0) : position};
+    for (const JsonField& slice : field.required("slices").list()) {
+      device.slices.push_back(read_slice(slice));
+    }
     plan.devices.push_back(std::move(device));
   }
   std::erase_if(plan.devices, [](const DevicePlan& device) { return device.slices.empty(); });
-  if (top.has("budgets")) {
-    for (const Field& budget : top["budgets"].list()) {
-      plan.budgets.push_back({budget["name"].text(), budget["slo_ms"].number(1e-3)});
-    }
+  for (const JsonField& budget : top["budgets"].list()) {
+    plan.budgets.push_back(
+        {budget.required("name").text(), budget.required("slo_ms").number(1e-3, kLargest)});
   }
   return plan;
 }

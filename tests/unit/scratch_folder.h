@@ -21,7 +21,7 @@ class ScratchFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
-  std::filesystem::path write(const std::string& name, const std::string& content) const {
+  std::filesystem::path write(const std::string& name, std::string_view content) const {
     std::filesystem::create_directories((path_ / name).parent_path());
     write_file(path_ / name, content);
     return path_ / name;

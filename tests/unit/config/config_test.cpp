@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "policy/planner/planner.h"
 #include "scratch_folder.h"
 
 namespace cotenant::testing {
@@ -36,6 +37,15 @@ training: {policy: gpucolo, os_priority: no, stop_signal: usr1, grace_s: 2}
   EXPECT_EQ(config.training.governor.policy, TrainingPolicy::kGpuColo);
   EXPECT_FALSE(config.training.os_priority);
   EXPECT_EQ(config.training.stop_signal, SIGUSR1);
+}
+
+TEST(Config, TakesEveryPolicyThatThePlannerHas) {
+  const ScratchFolder folder;
+  for (const std::string& policy : planning_policies()) {
+    const auto file =
+        folder.write("c.yaml", "models: [{name: a}]\nplanning: {policy: " + policy + "}");
+    EXPECT_EQ(read_config(file).planning.policy, policy);
+  }
 }
 
 TEST(Config, ErrorsNameTheLineAndTheCause) {

@@ -4,15 +4,16 @@
 #include "config/profile_csv.h"
 #include "config/table.h"
 #include "policy/arrivals.h"
-#include "readers/scratch_file.h"
+#include "scratch_folder.h"
+#include "util/error.h"
 
-namespace cotenant {
+namespace cotenant::testing {
 namespace {
 
 using namespace std::chrono_literals;
 using namespace std::string_literals;
-using testing::ElementsAre;
-using testing::HasSubstr;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 
 std::string utf16(std::u16string_view text, bool big) {
   std::string bytes;
@@ -23,14 +24,27 @@ std::string utf16(std::u16string_view text, bool big) {
   return bytes;
 }
 
-std::string text_of(std::string_view bytes) { return read_text_file(ScratchFile(bytes).path()); }
+std::string text_of(std::string_view bytes) {
+  return read_text_file(ScratchFolder().write("t.csv", bytes));
+}
 
 std::string cleaned(std::string_view csv) {
-  return format_profile_csv(read_profile_rows(ScratchFile(csv).path()));
+  return format_profile_csv(read_profile_rows(ScratchFolder().write("t.csv", csv)));
 }
 
 std::vector<Time> arrivals_of(std::string_view csv) {
-  return read_arrivals(ScratchFile(csv).path());
+  return read_arrivals(ScratchFolder().write("t.csv", csv));
+}
+
+// The message of the InputError that `read` throws for a file with this content.
+template <typename Reader>
+std::string error_of(Reader read, std::string_view content) {
+  try {
+    read(ScratchFolder().write("t.csv", content));
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "no error";
 }
 
 TEST(TextFile, EveryEncodingAndLineEndGivesTheSameText) {
@@ -58,7 +72,7 @@ TEST(TextFile, ReadsGzipAndRefusesWhatIsNotText) {
   EXPECT_THAT(error_of(read_text_file, gzip.substr(0, 15)), HasSubstr("cut short"));
   EXPECT_THAT(error_of(read_text_file, "text\nmore\0text"s), HasSubstr(":2: this is not a text"));
   EXPECT_THAT(error_of(read_text_file, "PK\x03\x04"), HasSubstr("workbook"));
-  EXPECT_THROW(read_text_file(testing::TempDir()), InputError);
+  EXPECT_THROW(read_text_file(::testing::TempDir()), InputError);
 }
 
 TEST(ProfileCsv, FilesAsPeopleSaveThemReadAlike) {
@@ -92,14 +106,14 @@ TEST(ProfileCsv, ABadCellNamesItsOwnLineAndColumn) {
 TEST(ProfileCsv, AnyNameIsWrittenSafelyAndReadBack) {
   for (const char* name : {"a,b", "say \"x\"", "=1+1", "'=x", "#1", "two\nlines", "null"}) {
     const std::string csv = format_profile_csv({{.model = name, .latency_ms = 1}});
-    EXPECT_THAT(csv, testing::Not(HasSubstr("\n=")));
-    EXPECT_EQ(read_profile_rows(ScratchFile(csv).path()).at(0).model, name);
+    EXPECT_THAT(csv, ::testing::Not(HasSubstr("\n=")));
+    EXPECT_EQ(read_profile_rows(ScratchFolder().write("t.csv", csv)).at(0).model, name);
   }
 }
 
 TEST(Table, AHeaderlessFileTakesGivenNames) {
-  const ScratchFile file("a,status,1.0,\nb,done,2.0,7\n");
-  Table table(file.path(), {"job", "status"});
+  const ScratchFolder folder;
+  Table table(folder.write("t.csv", "a,status,1.0,\nb,done,2.0,7\n"), {"job", "status"});
   ASSERT_FALSE(table.has_header());
   EXPECT_EQ(table.width(), 4U);
   table.name_columns({"job", "status", "count", "end"});
@@ -149,4 +163,4 @@ TEST(Arrivals, ATraceIsScaledToARateAndRepeats) {
 }
 
 }  // namespace
-}  // namespace cotenant
+}  // namespace cotenant::testing
