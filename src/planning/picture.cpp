@@ -5,16 +5,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "util/plural.h"
 #include "util/text.h"
 
 namespace cotenant {
 namespace {
 
 constexpr int kBarWidth = 21;
-
-std::string counted(int count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 std::string rate_text(double rate) {
   return rate >= 100 ? fmt::format("{:.0f}", rate) : fmt::format("{:.3g}", rate);

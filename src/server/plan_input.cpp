@@ -4,6 +4,8 @@
 
 #include "planning/input.h"
 #include "policy/governor/governor.h"
+#include "policy/planner/placements.h"
+#include "policy/planner/services.h"
 #include "policy/stages.h"
 
 namespace cotenant {
@@ -47,20 +49,19 @@ PlanInput plan_input_for(const Config& config, const Deployment& deployment,
   PlanInput input{.policy = config.planning.policy};
   for (const DeviceConfig& device : devices_for_inference(config))
     input.devices.push_back(device.spec);
-  const auto set_rate = [&](ModelSpec& spec) {
-    if (const auto rate = rates.find(spec.name); rate != rates.end()) spec.rate = rate->second;
-  };
   for (const auto& deployed : deployment.all()) {
     for (const Runnable& version : deployed->versions) {
       if (!version.model) continue;
-      set_rate(input.models.emplace_back(version.model->config().spec));
+      input.models.push_back(version.model->config().spec);
       if (!version.model->batches()) input.models.back().max_batch = 1;
       for (const ProfileRow& row : version.profile) input.profiles.add(row);
     }
     if (!deployed->definition.pipeline) continue;
     PipelineSpec pipeline = local_part(*deployed->definition.pipeline, deployment);
-    set_rate(pipeline.whole);
     if (!pipeline.stages.empty()) input.pipelines.push_back(std::move(pipeline));
+  }
+  for (ModelSpec* spec : services_of(input)) {
+    if (const auto rate = rates.find(spec->name); rate != rates.end()) spec->rate = rate->second;
   }
   if (!input.models.empty()) input.interference = read_interference(config.pairs, input.profiles);
   return input;
@@ -80,19 +81,7 @@ Plan load_pinned_plan(const std::filesystem::path& file, const PlanInput& input)
     }
   }
   Plan plan = load_plan(file, roomy);
-
-  std::map<std::string, Slice*> homes;
-  for (DevicePlan& device : plan.devices) {
-    for (Slice& slice : device.slices) {
-      for (const Placement& place : slice.models) homes[place.model] = &slice;
-    }
-  }
-  for (const PipelineSpec& pipeline : input.pipelines) {
-    for (const StageSpec& stage : pipeline.stages) {
-      Slice* home = homes.at(stage_name(pipeline.whole.name, stage.model));
-      if (homes.emplace(stage.model, home).second) home->models.push_back({stage.model});
-    }
-  }
+  planner::place_the_rest(input, plan);
   return plan;
 }
 

@@ -17,11 +17,7 @@ constexpr double kMostRequests = 3e6;
 constexpr double kLeastAllowedMisses = 30;
 
 std::map<std::string, double> simulated_attainment(const PlanInput& input, const Plan& plan) {
-  std::vector<const ModelSpec*> specs;
-  specs.reserve(input.models.size() + input.pipelines.size());
-  for (const ModelSpec& model : input.models) specs.push_back(&model);
-  for (const PipelineSpec& pipeline : input.pipelines) specs.push_back(&pipeline.whole);
-
+  const std::vector<const ModelSpec*> specs = services_of(input);
   sim::Settings settings;
   double rate = 0;
   double seconds = 0;

@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "policy/arrivals.h"
-#include "policy/planner/budgets.h"
 #include "policy/planner/forecast.h"
 #include "policy/planner/packer.h"
 #include "policy/planner/policies.h"
+#include "policy/planner/services.h"
 
 // Every figure that an obstacle offers has been planned with, by the same policy.
 namespace cotenant::planner {
@@ -178,8 +178,7 @@ class Explainer {
     const double least = std::max(1.0, (bound - 1.0) / device_count(input_.devices));
     const auto divisor = least_that_works(least, least * 1e4, [&](double x) {
       PlanInput lighter = input_;
-      for (ModelSpec& model : lighter.models) scale_rate(model, two_digits(x));
-      for (PipelineSpec& pipeline : lighter.pipelines) scale_rate(pipeline.whole, two_digits(x));
+      for (ModelSpec* spec : services_of(lighter)) scale_rate(*spec, two_digits(x));
       return lighter;
     });
     if (divisor) {
@@ -255,51 +254,7 @@ class Explainer {
   PlanOptions probe_;
 };
 
-Obstacle cannot_run(const PlanInput& input, const Demand& demand) {
-  std::optional<double> least_mib;
-  for (const DeviceSpec& device : input.devices) {
-    for (const auto& [size, curve] : input.profiles.curves(demand.profile, device.name)) {
-      if (!Room(device).fits(size.units)) continue;
-      least_mib = std::min(least_mib.value_or(1e300), curve.memory_mib(1).value_or(0));
-    }
-  }
-  if (least_mib) {
-    return {.kind = Kind::kMemory,
-            .model = demand.owner,
-            .message = fmt::format("'{}' needs {:g} MiB of memory, which no slice has", demand.name,
-                                   *least_mib)};
-  }
-  return {.kind = Kind::kNoProfile,
-          .model = demand.owner,
-          .message = fmt::format("'{}' has no profile for any size of slice that the devices allow",
-                                 demand.name)};
-}
-
 }  // namespace
-
-std::vector<Obstacle> plain_obstacles(const Problem& problem) {
-  std::vector<Obstacle> obstacles;
-  std::map<std::string, double> fastest;
-  const auto check_slo = [&](const ModelSpec& spec, double least_ms) {
-    if (!spec.slo_ms || least_ms <= *spec.slo_ms) return;
-    obstacles.push_back({.kind = Kind::kSlo,
-                         .model = spec.name,
-                         .message = fmt::format("'{}' cannot meet its SLO of {:g} ms: one request "
-                                                "takes {:g} ms on the fastest slice",
-                                                spec.name, *spec.slo_ms, least_ms),
-                         .slo_ms = least_ms});
-  };
-  for (int d = 0; d < std::ssize(problem.demands); ++d) {
-    const auto least_ms = fastest_ms(problem.shapes, d);
-    if (!least_ms) obstacles.push_back(cannot_run(problem.input, problem.demands[d]));
-    fastest[problem.demands[d].name] = least_ms.value_or(0);
-  }
-  for (const ModelSpec& model : problem.input.models) check_slo(model, fastest[model.name]);
-  for (const PipelineSpec& pipeline : problem.input.pipelines) {
-    check_slo(pipeline.whole, longest_path_ms(pipeline, fastest));
-  }
-  return obstacles;
-}
 
 std::vector<Obstacle> explain(const PlanInput& input, const PlanOptions& options) {
   return Explainer(input, options).run();

@@ -132,31 +132,6 @@ Plan forced_plan(const Problem& problem) {
   return overloaded_plan(easy).value_or(Plan{});
 }
 
-// Adds the models that the plan lacks. One that is only a stage goes where that stage runs.
-void place_the_rest(const PlanInput& input, Plan& plan) {
-  const std::vector<Demand> demands = demands_of(input, {});
-  std::map<std::string, bool> placed;
-  for_each_placement(plan, [&](const Placement& placement) { placed[placement.model] = true; });
-  for (const Demand& demand : demands) {
-    if (placed[demand.name]) continue;
-    if (plan.devices.empty()) plan.devices.push_back({0, {{{input.devices[0].units, 1}}}});
-    Slice* best = nullptr;
-    int best_rank = -1;
-    for (DevicePlan& device : plan.devices) {
-      const std::string& name = spec_of(input.devices, device.device).name;
-      for (Slice& slice : device.slices) {
-        const bool beside_itself = std::ranges::any_of(slice.models, [&](const Placement& other) {
-          return demands[index_of(demands, other.model)].profile == demand.profile;
-        });
-        const bool runs = input.profiles.find(demand.profile, name, slice.size) != nullptr;
-        const int rank = 2 * runs + beside_itself;
-        if (rank > best_rank) best = &slice, best_rank = rank;
-      }
-    }
-    best->models.push_back({demand.name, 1, demand.stated_rate});
-  }
-}
-
 Obstacle overload(const Problem& problem, const Plan& plan) {
   auto outcomes = replay(problem.input, problem.demands, plan, kReplayRequests);
   for (size_t d = 0; d < outcomes.size(); ++d) {

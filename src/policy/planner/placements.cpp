@@ -30,6 +30,31 @@ int index_of(const std::vector<Demand>& demands, const std::string& name) {
   return static_cast<int>(found - demands.begin());
 }
 
+void place_the_rest(const PlanInput& input, Plan& plan) {
+  const std::vector<Demand> demands = demands_of(input, {});
+  std::set<std::string> placed;
+  for_each_placement(plan, [&](const Placement& placement) { placed.insert(placement.model); });
+  for (const Demand& demand : demands) {
+    if (placed.contains(demand.name)) continue;
+    if (plan.devices.empty()) plan.devices.push_back({0, {{{input.devices[0].units, 1}}}});
+    Slice* best = nullptr;
+    std::pair<bool, int> best_rank;  // Whether it runs there, and its cap there as a stage.
+    for (DevicePlan& device : plan.devices) {
+      const std::string& name = spec_of(input.devices, device.device).name;
+      for (Slice& slice : device.slices) {
+        std::pair rank(input.profiles.find(demand.profile, name, slice.size) != nullptr, 0);
+        for (const Placement& other : slice.models) {
+          if (demands[index_of(demands, other.model)].profile != demand.profile) continue;
+          rank.second = std::max(rank.second, other.batch);
+        }
+        if (best == nullptr || rank > best_rank) best = &slice, best_rank = rank;
+      }
+    }
+    check(best != nullptr, "a device in a plan has a slice");
+    best->models.push_back({demand.name, std::max(1, best_rank.second), demand.stated_rate});
+  }
+}
+
 const Curve* curve_in(const PlanInput& input, const std::vector<Demand>& demands,
                       const DevicePlan& device, const Slice& slice, const Placement& placement) {
   return input.profiles.find(demands[index_of(demands, placement.model)].profile,

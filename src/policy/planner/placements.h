@@ -43,6 +43,10 @@ std::vector<Demand> demands_in(const PlanInput& input, const Plan& plan);
 bool knows_all(const std::vector<Demand>& demands, const Plan& plan);
 int index_of(const std::vector<Demand>& demands, const std::string& name);
 
+// Adds the models that the plan lacks, since a live server can be asked for any. One that is only
+// a stage goes where that stage runs, with its cap.
+void place_the_rest(const PlanInput& input, Plan& plan);
+
 // Null where the model has no profile for that slice.
 const Curve* curve_in(const PlanInput& input, const std::vector<Demand>& demands,
                       const DevicePlan& device, const Slice& slice, const Placement& placement);

@@ -7,6 +7,7 @@
 
 #include "policy/fair_share.h"
 #include "policy/planner/placements.h"
+#include "policy/planner/services.h"
 
 namespace cotenant {
 namespace {
@@ -20,15 +21,6 @@ constexpr double kDrift = 1.25;
 constexpr double kClearlyBetter = 1.1;
 constexpr double kLoadUnderOverload = 0.7;
 constexpr Duration kBetweenRises = std::chrono::seconds(2);
-
-// Models, then pipelines.
-std::vector<ModelSpec*> services_of(PlanInput& input) {
-  std::vector<ModelSpec*> services;
-  services.reserve(input.models.size() + input.pipelines.size());
-  for (ModelSpec& model : input.models) services.push_back(&model);
-  for (PipelineSpec& pipeline : input.pipelines) services.push_back(&pipeline.whole);
-  return services;
-}
 
 // The least unit-seconds that one request can take.
 double cost_of(const PlanInput& input, const std::string& model, const ModelSpec& service) {

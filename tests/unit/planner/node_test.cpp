@@ -56,6 +56,18 @@ TEST(Node, CapsBatchesSoThatANeighbourStaysOnTime) {
   EXPECT_LE(both_ms, 30);
 }
 
+TEST(Node, AStagesModelIsBatchedWhenCalledByItself) {
+  for (const char* policy : {"turns", "best"}) {
+    PlanInput input = cores(1);
+    input.policy = policy;
+    add_model(input, "m", std::nullopt, 0, 2, 1, {1}, 16);
+    input.pipelines = {{{.name = "p", .slo_ms = 100}, {{"only", "m"}}}};
+    const std::vector<Placement> placed = plan_node(input).plan.devices.at(0).slices.at(0).models;
+    ASSERT_EQ(placed.size(), 2);
+    for (const Placement& placement : placed) EXPECT_EQ(placement.batch, 16) << placement.model;
+  }
+}
+
 TEST(Node, SaysWhatItCannotHold) {
   PlanInput input = cores(2);
   add_model(input, "hopeless", 1, 1, 5, 1, {1, 2});
