@@ -22,7 +22,6 @@ class Page {
   Page(std::string_view title, std::string_view subtitle);
 
   void heading(std::string_view text);
-  void paragraph(std::string_view text);
   void list(const std::vector<std::string>& items);
   void headlines(const std::vector<Headline>& items);
   void table(const Table& rows);

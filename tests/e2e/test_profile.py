@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from serving import metric
+from serving import CORES, metric, needs_two_cores
 
 from harness.product import cotenant
 
@@ -45,7 +45,7 @@ def test_profile_measures_by_batch_and_size_and_plan_reads_it(tmp_path, onnx_fil
     assert cotenant("plan", config).returncode == 0
 
 
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="this needs two cores")
+@needs_two_cores
 def test_profile_measures_pairs_that_plan_can_fit(tmp_path, onnx_files):
     model = f"{{name: light, path: {onnx_files['light']}, max_batch: 2, slo_ms: 500, rate: 5}}"
     config = write_config(tmp_path, f"profiles: p.csv\npairs: pairs.csv\nmodels: [{model}]")
@@ -56,6 +56,16 @@ def test_profile_measures_pairs_that_plan_can_fit(tmp_path, onnx_files):
         ("light", "2"),
     ]
     assert cotenant("plan", config).returncode == 0
+
+
+def test_profile_writes_over_neither_an_input_nor_its_other_output(tmp_path, onnx_files):
+    samples, output = tmp_path / "in.json", tmp_path / "p.csv"
+    samples.write_text('{"data": [{"x": [1, 2, 3, 4]}]}')
+    model = f"{{name: m, path: {onnx_files['double']}, sample_inputs: in.json}}"
+    config = write_config(tmp_path, f"models: [{model}]")
+    assert "replace its own input" in cotenant("profile", config, "-o", samples).stderr
+    assert "a file each" in cotenant("profile", config, "-o", output, "--pairs", output).stderr
+    assert samples.read_text().startswith("{") and not output.exists()
 
 
 def serve_until_cached(serve, cache):
@@ -80,7 +90,7 @@ def test_serve_caches_by_content_and_survives_a_damaged_cache(serve, cache, onnx
 
 
 def test_busy_cores_give_an_estimate_that_is_not_cached(serve, spawn, cache):
-    for _ in os.sched_getaffinity(0):
+    for _ in CORES:
         spawn([sys.executable, "-c", "while True: pass"])
     assert "estimate" in serve("light").log.read_text()
     assert not list(cache.glob("profiles/*"))

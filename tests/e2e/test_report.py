@@ -1,13 +1,12 @@
 """`cotenant report`: a timeline in JSON becomes one self-contained page."""
 
 import json
-import subprocess
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 
-COTENANT = Path(__file__).parents[2] / "build/bin/cotenant"
+from harness.product import cotenant
+
 HOSTILE = "<script>alert(\"x\")</script> & 'é'"
 
 
@@ -48,7 +47,7 @@ def timeline(name="resnet18", points=3):
 def report(folder, content):
     source, page = folder / "timeline.json", folder / "page.html"
     source.write_text(content if isinstance(content, str) else json.dumps(content))
-    done = subprocess.run([COTENANT, "report", source, "-o", page], capture_output=True, text=True)
+    done = cotenant("report", source, "-o", page)
     return done, page.read_text() if page.exists() else None
 
 
@@ -75,7 +74,7 @@ def test_users_text_stays_text_and_nothing_is_fetched(tmp_path):
 def test_the_page_never_replaces_its_timeline(tmp_path):
     file = tmp_path / "timeline.json"
     file.write_text("{}")
-    done = subprocess.run([COTENANT, "report", file, "-o", file], capture_output=True, timeout=60)
+    done = cotenant("report", file, "-o", file)
     assert (done.returncode, file.read_text()) == (2, "{}")
 
 
@@ -91,7 +90,7 @@ def test_long_run_makes_a_small_page_that_keeps_its_spike(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{\n"title": }', "line 2"),
+        ('{\n"title": }', "timeline.json:2: this is not JSON"),
         ({"titel": "x"}, "did you mean 'title'"),
         ({"arms": [{"time_s": [2, 1]}]}, "arms[0].time_s: expected rising"),
         (

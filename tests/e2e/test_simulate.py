@@ -1,11 +1,9 @@
-import json
 import math
-import subprocess
-from pathlib import Path
 
 import pytest
 
-COTENANT = Path(__file__).resolve().parents[2] / "build/bin/cotenant"
+from harness.product import cotenant, cotenant_json
+
 PROFILE = "model,units,batch,latency_ms\nm,1,1,10\nn,1,1,2\n"
 
 
@@ -20,16 +18,8 @@ def configure(folder, model="slo_ms: 1000, rate: 50", extra=""):
     return config
 
 
-def run(*arguments):
-    return subprocess.run(
-        [COTENANT, *map(str, arguments)], capture_output=True, text=True, timeout=60, check=False
-    )
-
-
 def simulate(config, *flags):
-    done = run("simulate", config, "--json", *flags)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return cotenant_json("simulate", config, *flags, timeout=60)
 
 
 def test_one_queue_agrees_with_theory(tmp_path):
@@ -47,7 +37,7 @@ def test_the_same_seed_gives_the_same_bytes(tmp_path):
 
     def output(seed):
         report = tmp_path / "report.html"
-        done = run("simulate", config, "--seed", seed, "--report", report)
+        done = cotenant("simulate", config, "--seed", seed, "--report", report)
         assert done.returncode == 0, done.stderr
         return done.stdout, report.read_bytes()
 
@@ -92,9 +82,9 @@ def test_the_highest_rate_is_where_theory_puts_it(tmp_path):
 
 def test_a_saved_plan_runs_even_where_none_holds_the_slo(tmp_path):
     saved = tmp_path / "plan.json"
-    saved.write_text(run("plan", configure(tmp_path), "--json").stdout)
+    saved.write_text(cotenant("plan", configure(tmp_path), "--json").stdout)
     config = configure(tmp_path, "slo_ms: 5, rate: 50")
-    assert run("simulate", config).returncode == 3
+    assert cotenant("simulate", config).returncode == 3
     assert simulate(config, "--plan", saved)["models"]["m"]["attainment"] == 0
     pinned = configure(tmp_path, "slo_ms: 5, rate: 50", "planning: {plan: plan.json}")
     assert simulate(pinned)["models"]["m"]["attainment"] == 0
@@ -129,7 +119,8 @@ def test_a_slip_in_a_profiles_name_draws_a_warning(tmp_path):
     config = configure(tmp_path)
     (tmp_path / "profiles.csv").write_text(PROFILE + "M,1,2,12\n")
     assert (
-        "profiles.csv:4: 'M' is taken as another model than 'm'" in run("simulate", config).stderr
+        "profiles.csv:4: 'M' is taken as another model than 'm'"
+        in cotenant("simulate", config).stderr
     )
 
 
@@ -140,6 +131,17 @@ def test_a_report_keeps_names_as_text(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "uncontrolled" in page
     assert "<script>" not in page
+
+
+def test_a_report_never_replaces_a_file_that_the_configuration_names(tmp_path):
+    log = tmp_path / "requests.txt"
+    log.write_text("0\n1\n")
+    done = cotenant("simulate", configure(tmp_path, "arrivals: requests.txt"), "--report", log)
+    assert (done.returncode, log.read_text()) == (2, "0\n1\n")
+
+
+def test_an_empty_section_is_as_none(tmp_path):
+    assert simulate(configure(tmp_path, extra="simulation:\n")) == simulate(configure(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -156,7 +158,7 @@ def test_a_report_keeps_names_as_text(tmp_path):
     ],
 )
 def test_a_bad_setting_names_its_line(tmp_path, section, message):
-    done = run("simulate", configure(tmp_path, extra=f"simulation: {section}"), "--json")
+    done = cotenant("simulate", configure(tmp_path, extra=f"simulation: {section}"), "--json")
     assert (done.returncode, done.stdout) == (2, "")
     assert "cotenant.yaml:5" in done.stderr
     assert message in done.stderr
@@ -172,4 +174,4 @@ def test_a_bad_setting_names_its_line(tmp_path, section, message):
     ],
 )
 def test_bad_flags_are_refused(tmp_path, flags):
-    assert run("simulate", configure(tmp_path), *flags).returncode == 2
+    assert cotenant("simulate", configure(tmp_path), *flags).returncode == 2

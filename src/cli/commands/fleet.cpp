@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "cli/command.h"
-#include "report/destination.h"
+#include "cli/destination.h"
 #include "sim/fleet/output/output.h"
 #include "sim/fleet/readers/read_trace.h"
 #include "sim/fleet/reshape.h"
@@ -52,8 +52,8 @@ class FleetCommand : public Command {
     }
 
     if (report_) {
-      report::check_destination(*report_, traces_);
-      report::check_destination(*report_, training_from_);
+      check_destination(*report_, traces_);
+      check_destination(*report_, training_from_);
     }
 
     Trace trace = load_trace();

@@ -1,11 +1,12 @@
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "cli/command.h"
 #include "config/plan_json.h"
 #include "planning/checked/checked_plan.h"
 #include "planning/input.h"
 #include "planning/picture.h"
+#include "policy/planner/services.h"
+#include "util/json.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -14,23 +15,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-template <typename Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
-void print(const Json& json) {
-  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
-}
-
-// The models and pipelines.
-std::vector<ModelSpec*> specs_of(PlanInput& input) {
-  std::vector<ModelSpec*> specs;
-  specs.reserve(input.models.size() + input.pipelines.size());
-  for (ModelSpec& model : input.models) specs.push_back(&model);
-  for (PipelineSpec& pipeline : input.pipelines) specs.push_back(&pipeline.whole);
-  return specs;
-}
+void print(const Json& json) { fmt::print("{}\n", json_text(json, 2)); }
 
 // An SLO in milliseconds, or as a multiple of the configured one.
 struct SweptSlo {
@@ -72,7 +57,7 @@ class PlanCommand : public Command {
     const std::vector<SweptSlo> slos(sweep_.begin(), sweep_.end());
     PlanInput input = read_plan_input(read_config(config_));
     if (policy_) input.policy = *policy_;
-    for (const ModelSpec* spec : specs_of(input)) {
+    for (const ModelSpec* spec : services_of(input)) {
       if (spec->slo_ms && spec->rate == 0 && spec->arrivals.empty()) {
         log::warn("'{}' has no rate, so it is planned as idle", spec->name);
       }
@@ -130,7 +115,7 @@ class PlanCommand : public Command {
   PlanInput with_slo(PlanInput input, const SweptSlo& slo) const {
     std::vector<std::string> names;
     bool changed = false;
-    for (ModelSpec* spec : specs_of(input)) {
+    for (ModelSpec* spec : services_of(input)) {
       names.push_back(spec->name);
       if (swept_model_ && spec->name != *swept_model_) continue;
       if (!spec->slo_ms && (slo.relative || !swept_model_)) continue;

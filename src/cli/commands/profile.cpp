@@ -2,13 +2,13 @@
 #include <set>
 
 #include "cli/command.h"
+#include "cli/destination.h"
 #include "config/pairs_csv.h"
 #include "config/profile_csv.h"
 #include "device/gpus.h"
 #include "device/resolve.h"
 #include "model/pairs.h"
 #include "model/profiler.h"
-#include "report/destination.h"
 #include "util/files.h"
 #include "util/log.h"
 
@@ -36,10 +36,13 @@ class Profile : public Command {
     Config config = read_config(config_);
     resolve_real_devices(config);
     std::vector<std::string> inputs = {config_};
-    for (const ModelConfig& model : config.models) inputs.push_back(model.path);
-    for (const auto& file : {output_, pairs_}) {
-      if (file) report::check_destination(*file, inputs);
+    for (const ModelConfig& model : config.models) {
+      inputs.insert(inputs.end(), {model.path, model.sample_inputs, model.arrivals});
     }
+    for (const auto& file : {output_, pairs_}) {
+      if (file) check_destination(*file, inputs);
+    }
+    if (output_ && output_ == pairs_) throw InputError("--output and --pairs need a file each");
     open_gpus(config.devices);
     const Models models = load_models(config);
     std::vector<ProfileRow> rows;

@@ -1,5 +1,5 @@
 #include "cli/command.h"
-#include "report/destination.h"
+#include "cli/destination.h"
 #include "report/timeline.h"
 #include "util/files.h"
 
@@ -16,7 +16,7 @@ class ReportCommand : public Command {
   }
 
   int run() override {
-    report::check_destination(output_, {&timeline_, 1});
+    check_destination(output_, {&timeline_, 1});
     write_file(output_, report::render(report::read_timeline(timeline_)));
     return kSuccess;
   }

@@ -2,9 +2,9 @@
 #include <filesystem>
 
 #include "cli/command.h"
+#include "cli/destination.h"
 #include "planning/checked/checked_plan.h"
 #include "planning/input.h"
-#include "report/destination.h"
 #include "sim/scenario/settings_reader.h"
 #include "sim/scenario/summary.h"
 #include "sim/scenario/timeline.h"
@@ -28,6 +28,14 @@ void plan_for_traffic(ModelSpec& spec, const sim::Settings& settings) {
   }
   if (spec.rate == 0 && spec.slo_ms)
     log::warn("'{}' has no rate, so it gets no requests", spec.name);
+}
+
+std::vector<std::string> files_read(const Config& config, const std::optional<std::string>& plan) {
+  std::vector<std::string> files = {config.file, config.profiles, config.pairs,
+                                    config.planning.plan, plan.value_or("")};
+  for (const ModelConfig& model : config.models) files.push_back(model.arrivals);
+  for (const PipelineConfig& pipeline : config.pipelines) files.push_back(pipeline.arrivals);
+  return files;
 }
 
 class SimulateCommand : public Command {
@@ -62,8 +70,7 @@ class SimulateCommand : public Command {
       throw InputError("--highest-rate judges one plan, so it cannot go with --replan");
     const Config config = read_config(config_);
     if (report_) {
-      report::check_destination(
-          *report_, std::vector<std::string>{config_, config.profiles, plan_.value_or("")});
+      check_destination(*report_, files_read(config, plan_));
     }
     PlanInput input = read_plan_input(config);
     const sim::Settings settings = settings_for(config, input);
@@ -87,8 +94,7 @@ class SimulateCommand : public Command {
   std::optional<Plan> first_plan(const Config& config, const sim::Settings& settings,
                                  PlanInput& input) const {
     if (!replan_) {
-      for (ModelSpec& model : input.models) plan_for_traffic(model, settings);
-      for (PipelineSpec& pipeline : input.pipelines) plan_for_traffic(pipeline.whole, settings);
+      for (ModelSpec* spec : services_of(input)) plan_for_traffic(*spec, settings);
     }
     const std::filesystem::path saved =
         plan_.value_or(policy_ ? "" : config.planning.plan.string());
@@ -123,7 +129,7 @@ class SimulateCommand : public Command {
     const auto is_judged = [&](const ModelSpec* spec) {
       return spec->slo_ms && sim::offered_rate(*spec, settings) > 0;
     };
-    if (highest_rate_ && std::ranges::none_of(sim::services_of(input), is_judged)) {
+    if (highest_rate_ && std::ranges::none_of(services_of(input), is_judged)) {
       throw InputError("--highest-rate needs a model with an slo_ms and a rate in {}", config_);
     }
   }

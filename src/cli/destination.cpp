@@ -1,8 +1,8 @@
-#include "report/destination.h"
+#include "cli/destination.h"
 
 #include "util/error.h"
 
-namespace cotenant::report {
+namespace cotenant::cli {
 
 namespace fs = std::filesystem;
 
@@ -21,4 +21,4 @@ void check_destination(const fs::path& file, std::span<const std::string> inputs
   }
 }
 
-}  // namespace cotenant::report
+}  // namespace cotenant::cli
