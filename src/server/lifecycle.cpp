@@ -29,7 +29,7 @@ void Lifecycle::list_sources() {
     }
   }
   for (const auto& [name, source] : std::exchange(listed_, std::move(listed))) {
-    if (!names.contains(name) && !rollout_.current().find(name)) catalog_.erase(name);
+    if (!names.contains(name) && !rollout_.current().find(name)) forget(name);
   }
   for (const std::string& name : names) {
     if (!catalog_.entry(name)) catalog_.set(name, {});
@@ -169,33 +169,37 @@ void Lifecycle::refresh_stages(const PipelineConfig& pipeline) {
   }
 }
 
-void Lifecycle::load(const std::string& name, const std::string& config) {
-  list_sources();
-  const ModelSource& source = source_of(name);
+void Lifecycle::change_or_note(const std::string& name, const std::function<Definition()>& define) {
   try {
-    change(name, [&] {
-      Definition definition = source.define(name, config);
-      if (definition.pipeline) refresh_stages(*definition.pipeline);
-      return definition;
-    });
+    change(name, define);
   } catch (const std::exception& error) {
     note_failure(name, error.what());
     throw;
   }
+}
+
+void Lifecycle::load(const std::string& name, const std::string& config) {
+  list_sources();
+  const ModelSource& source = source_of(name);
+  change_or_note(name, [&] {
+    Definition definition = source.define(name, config);
+    if (definition.pipeline) refresh_stages(*definition.pipeline);
+    return definition;
+  });
 }
 
 void Lifecycle::load(Definition definition) {
   const std::string name = definition.name;
-  try {
-    change(name, [&] { return std::move(definition); });
-  } catch (const std::exception& error) {
-    note_failure(name, error.what());
-    throw;
-  }
+  change_or_note(name, [&] { return std::move(definition); });
 }
 
 void Lifecycle::unload(const std::string& name, bool with_stages) {
   if (!catalog_.entry(name)) throw InputError("there is no model '{:.200}' to unload", name);
+  for (const std::string& gone : take_down(name, with_stages)) unloaded_.insert(gone);
+}
+
+// Returns its name, and those of all that went with it.
+std::vector<std::string> Lifecycle::take_down(const std::string& name, bool with_stages) {
   std::vector<std::string> gone = {name};
   Deployment next = rollout_.current();
   if (next.find(name)) {
@@ -211,10 +215,17 @@ void Lifecycle::unload(const std::string& name, bool with_stages) {
   }
   for (const std::string& each : gone) {
     awaited_.erase(each);
-    unloaded_.insert(each);
     catalog_.set(each, {.reason = "unloaded"});
     log::info("{} is unloaded", each);
   }
+  return gone;
+}
+
+// Should the name come back, it starts afresh.
+void Lifecycle::forget(const std::string& name) {
+  awaited_.erase(name);
+  failed_stamps_.erase(name);
+  catalog_.erase(name);
 }
 
 // Loads it if it is new or has changed. A failure is noted, and is nobody's to answer for.
@@ -248,10 +259,8 @@ void Lifecycle::rescan(bool apply) {
   for (const auto& [name, entry] : catalog_.entries()) gone.insert(name);
   for (const auto& [name, source] : listed_) gone.erase(name);
   for (const std::string& name : sources_.empty() ? std::set<std::string>() : gone) {
-    const std::set<std::string> by_request = unloaded_;
-    unload(name, false);
-    unloaded_ = by_request;
-    catalog_.erase(name);
+    take_down(name, false);
+    forget(name);
   }
   for (const auto& [name, source] : listed_) {
     if (rollout_.current().find(name) || (wants_all_ && !unloaded_.contains(name))) sync(name);

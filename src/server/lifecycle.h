@@ -41,7 +41,10 @@ class Lifecycle {
   Draft new_draft() const;
   void add(Draft& draft, Definition definition) const;
   void change(const std::string& name, const std::function<Definition()>& define);
+  void change_or_note(const std::string& name, const std::function<Definition()>& define);
   void refresh_stages(const PipelineConfig& pipeline);
+  std::vector<std::string> take_down(const std::string& name, bool with_stages);
+  void forget(const std::string& name);
   void note_loading(const std::string& name);
   void note_failure(const std::string& name, const std::string& reason);
   void await(const std::string& name, const std::string& reason);

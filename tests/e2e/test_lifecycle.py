@@ -255,6 +255,20 @@ def test_polling_follows_the_files(serve, repository):
     wait_until(lambda: list(states(server)) == ["new"], "the removed model to go")
 
 
+def test_a_broken_model_that_goes_and_comes_back_is_reported_again(serve, repository):
+    repository("good", 1, "double")
+    poll = ["--model-control-mode=poll", "--repository-poll-secs=0.1"]
+    server = serve(arguments=[*repository.arguments, *poll])
+    away, there = repository.folder.parent / "bad", repository.folder / "bad"
+    (away / "1").mkdir(parents=True)
+    (away / "1" / "model.onnx").write_text("not a model")
+    for _ in range(2):
+        away.rename(there)
+        wait_until(lambda: server.status()["warnings"], "the bad model to be reported")
+        there.rename(away)
+        wait_until(lambda: list(states(server)) == ["good"], "it to go")
+
+
 @pytest.mark.parametrize(
     ("flags", "ready"),
     [([], 200), (["--strict-readiness"], 400), (["--strict-readiness", "false"], 200)],
