@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import ssl
 import subprocess
 import threading
@@ -14,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from harness.ports import free_port
 from harness.product import ROOT, wait_until
 
 TOOLS = Path(os.environ.get("COTENANT_DEPS", ROOT / ".deps")) / "cluster" / "bin"
@@ -35,19 +35,6 @@ AUDIT_POLICY = {
     "omitStages": ["RequestReceived"],
     "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts:cotenant"]}],
 }
-
-_ports_given: set[int] = set()
-
-
-def free_port() -> int:
-    """One below the range that outgoing connections take theirs from, so that it stays free."""
-    while True:
-        port = 20_000 + secrets.randbelow(12_000)
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            if port not in _ports_given:
-                _ports_given.add(port)
-                return port
 
 
 def write_kubeconfig(file: Path, cluster: Mapping[str, Any], user: Mapping[str, Any]) -> Path:

@@ -4,15 +4,14 @@ import argparse
 from pathlib import Path
 
 from bench.fleet import scale, traces
-from bench.fleet.running import POLICIES, ROOT
+from bench.fleet.running import POLICIES
+from harness.product import SHARED_DATA
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench fleet")
     parser.add_argument("section", nargs="?", choices=["traces", "scale"], help="by default both")
-    parser.add_argument(
-        "--data", type=Path, default=ROOT.parent / "shared/data/fleet", help="Alibaba's traces"
-    )
+    parser.add_argument("--data", type=Path, default=SHARED_DATA / "fleet", help="Alibaba's traces")
     parser.add_argument("--policy", action="append", choices=POLICIES, help="for scale")
     parser.add_argument("--runs", type=int, default=3, choices=range(1, 10), help="for scale")
     options = parser.parse_args()

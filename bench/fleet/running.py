@@ -1,14 +1,14 @@
-"""Runs `cotenant fleet`, and prints tables and targets."""
+"""Runs `cotenant fleet`, and prints tables."""
 
 import json
 import os
 import subprocess
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).parents[2]
+from harness.product import COTENANT
+
 POLICIES = ["dedicated", "separate", "gslice", "gpucolo", "slo"]
 
 
@@ -20,7 +20,7 @@ class Run:
 
 
 def fleet(*arguments: object) -> Run:
-    command = [str(ROOT / "build/bin/cotenant"), "fleet", "--json", *map(str, arguments)]
+    command = [str(COTENANT), "fleet", "--json", *map(str, arguments)]
     started = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
@@ -38,7 +38,3 @@ def print_table(rows: list[list[str]]) -> None:
         cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
         print(f"| {' | '.join(cells)} |")
     print()
-
-
-def print_target(met: bool, found: str, target: str) -> None:
-    print(f"{'met' if met else 'MISSED'}: {found} (target: {target})", flush=True)

@@ -2,7 +2,8 @@
 
 from statistics import median
 
-from bench.fleet.running import Run, fleet, print_table, print_target
+from bench.fleet.running import Run, fleet, print_table
+from harness.figures import print_target
 
 DAYS = 57
 GPUS = 6500

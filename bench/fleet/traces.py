@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.fleet.running import fleet, print_table, print_target
+from bench.fleet.running import fleet, print_table
+from harness.figures import print_target
 
 MOST_VIOLATIONS = 0.011
 MOST_OVER_FLOOR = 1.25

@@ -1,12 +1,12 @@
 """Our model_config.proto against the descriptors that tritonclient ships."""
 
 import subprocess
-from pathlib import Path
 
 from google.protobuf import descriptor_pb2
+from stock import DEPS
 from tritonclient.grpc import model_config_pb2
 
-ROOT = Path(__file__).resolve().parents[2]
+from harness.product import ROOT
 
 
 def facts(scope, messages, enums):
@@ -26,7 +26,7 @@ def facts(scope, messages, enums):
 
 def test_every_message_field_and_value_is_the_same(tmp_path):
     compiled = tmp_path / "ours.bin"
-    protoc = [ROOT / ".deps/build/bin/protoc", "model_config.proto", f"-o{compiled}"]
+    protoc = [DEPS / "build/bin/protoc", "model_config.proto", f"-o{compiled}"]
     subprocess.run(protoc, cwd=ROOT / "src/repository/proto", check=True)
     ours = descriptor_pb2.FileDescriptorSet.FromString(compiled.read_bytes()).file[0]
     theirs = descriptor_pb2.FileDescriptorProto.FromString(

@@ -16,7 +16,8 @@ import time
 import traceback
 from contextlib import suppress
 
-from harness.control_plane import NODES, ApiError, free_port
+from harness.control_plane import NODES, ApiError
+from harness.ports import free_port
 from harness.product import COTENANT
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"

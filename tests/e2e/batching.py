@@ -1,10 +1,9 @@
 """Makes a server's requests wait together, whatever else the machine is doing."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from serving import ONE_STREAM, blocked, metric
+from serving import ONE_CORE, ONE_STREAM, blocked, metric
 
 
 def favouring_batches(folder, *models):
@@ -12,8 +11,7 @@ def favouring_batches(folder, *models):
     rows = [f"{model},1,{batch},1\n" for model in models for batch in (1, 32)]
     profiles = folder / "profiles.csv"
     profiles.write_text("model,units,batch,latency_ms\n" + "".join(rows))
-    devices = [{"kind": "cpu", "cores": [min(os.sched_getaffinity(0))]}]
-    return {"devices": devices, "profiles": profiles, "planning": ONE_STREAM}
+    return {"devices": ONE_CORE, "profiles": profiles, "planning": ONE_STREAM}
 
 
 def in_one_queue(server, model, send, requests):

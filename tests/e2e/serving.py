@@ -1,12 +1,19 @@
 """What the tests of a running server share."""
 
 import json
+import os
 import time
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 
 from harness.product import Server, wait_until
+
+CORES = sorted(os.sched_getaffinity(0))
+ONE_CORE = [{"kind": "cpu", "cores": CORES[:1]}]
+ONE_STREAM = {"policy": "turns", "replan": False}
+needs_two_cores = pytest.mark.skipif(len(CORES) < 2, reason="this needs two cores")
 
 
 def tensor(name, data, shape=None, datatype="FP32"):
@@ -43,6 +50,3 @@ def blocked(server, pool, seconds=1.0):
     wait_until(lambda: metric(server, "queued_requests") == 0, "the stream to take the blocker")
     yield blocker
     blocker.result()
-
-
-ONE_STREAM = {"policy": "turns", "replan": False}

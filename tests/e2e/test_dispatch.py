@@ -10,11 +10,10 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from serving import ONE_STREAM, blocked, metric, post, tensor
+from serving import CORES, ONE_STREAM, blocked, metric, needs_two_cores, post, tensor
 
 from harness.product import cotenant_json, wait_until
 
-CORES = sorted(os.sched_getaffinity(0))
 ROW = tensor("x", [[1, 2, 3, 4]])
 
 
@@ -131,9 +130,6 @@ def test_the_server_keeps_to_its_affinity(serve):
     server = serve("double", prefix=["taskset", "-c", str(CORES[-1])])
     assert server.status()["devices"][0]["cores"] == [CORES[-1]]
     assert stream_cores(server) == [[CORES[-1]]]
-
-
-needs_two_cores = pytest.mark.skipif(len(CORES) < 2, reason="this needs two cores")
 
 
 @needs_two_cores

@@ -3,14 +3,13 @@
 import gzip
 import json
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 from pytest import approx
 
-ROOT = Path(__file__).parents[2]
-DATA = ROOT.parent / "shared/data/fleet"
+from harness.product import ROOT, SHARED_DATA, cotenant, cotenant_json
+
+DATA = SHARED_DATA / "fleet"
 HEADER = "job,kind,start_s,duration_s,gpu_util,gpu_memory_gib,gpus\n"
 DAY = HEADER + (
     "a,inference,0,86400,0.2,4,1\n"
@@ -23,14 +22,11 @@ needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"Alibaba's traces are
 
 
 def run(*arguments, **options):
-    command = [ROOT / "build/bin/cotenant", "fleet", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+    return cotenant("fleet", *arguments, timeout=60, **options)
 
 
 def study(*arguments, **options):
-    done = run(*arguments, "--json", **options)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return cotenant_json("fleet", *arguments, timeout=60, **options)
 
 
 def hours(result, policy="dedicated"):

@@ -8,14 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from serving import ONE_STREAM, blocked, metric
+from serving import CORES, ONE_STREAM, blocked, metric, needs_two_cores
 from watching import cpu_seconds
 
 from harness.colocation import TRAIN
 from harness.product import cotenant, cotenant_json, wait_until
-
-CORES = sorted(os.sched_getaffinity(0))
-needs_two_cores = pytest.mark.skipif(len(CORES) < 2, reason="this needs two cores")
 
 
 @pytest.mark.parametrize("os_priority", [True, False])

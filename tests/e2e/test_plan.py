@@ -4,15 +4,13 @@ import csv
 import json
 import random
 import re
-import subprocess
 from bisect import bisect_left
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-DATA = ROOT.parent / "shared/data"
+from harness.product import ROOT, SHARED_DATA, cotenant, cotenant_json
+
 PROFILES = "model,units,batch,latency_ms\n" + "".join(
     f"{model},{units},{batch},{fixed + batch * row / units}\n"
     for model, fixed, row in [("small", 1, 1), ("large", 6, 8)]
@@ -22,15 +20,8 @@ PROFILES = "model,units,batch,latency_ms\n" + "".join(
 MODELS = "{name: small, slo_ms: 30, rate: 900}, {name: large, slo_ms: 120, rate: 500}"
 
 
-def cotenant(*arguments):
-    command = [ROOT / "build/bin/cotenant", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
-
-
 def plan_json(*arguments):
-    result = cotenant("plan", *arguments, "--json")
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
+    return cotenant_json("plan", *arguments, timeout=120)
 
 
 @pytest.fixture
@@ -100,16 +91,16 @@ def test_the_plan_holds_under_a_plain_dispatcher(config):
     assert plain_attainment(plan, curves, {"small": 30, "large": 120}, 60) >= 0.99
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="the public A100 profiles are not here")
+@pytest.mark.skipif(not SHARED_DATA.exists(), reason="the public A100 profiles are not here")
 def test_a_published_workload_takes_fewer_gpus_than_its_authors_did():
-    plan = plan_json(DATA / "a100/s2.yaml")
+    plan = plan_json(SHARED_DATA / "a100/s2.yaml")
     assert len(plan["devices"]) == 2
     for device in plan["devices"]:
         layout = sorted(s["units"] for s in device["slices"])
         assert sum(layout) <= 7 and set(layout) <= {1, 2, 3, 4, 7} and layout != [1, 3, 3]
-    lines = [line.split() for line in (DATA / "a100/s2.yaml").read_text().splitlines()[4:]]
+    lines = [line.split() for line in (SHARED_DATA / "a100/s2.yaml").read_text().splitlines()[4:]]
     slos = {words[2].rstrip(","): float(words[4].rstrip(",")) for words in lines}
-    assert plain_attainment(plan, read_curves(DATA / "a100/profiles.csv"), slos, 30) >= 0.98
+    assert plain_attainment(plan, read_curves(SHARED_DATA / "a100/profiles.csv"), slos, 30) >= 0.98
 
 
 @pytest.mark.parametrize("policy", ["elastic", "sbp", "gslice", "turns"])

@@ -11,12 +11,10 @@ import numpy as np
 import pytest
 import torch
 import torch_models
-from serving import post, tensor
+from serving import CORES, ONE_CORE, needs_two_cores, post, tensor
 
 from harness.product import Server, cotenant
 
-CORES = sorted(os.sched_getaffinity(0))
-ONE_CORE = [{"kind": "cpu", "cores": CORES[:1]}]
 RANDOM = np.random.default_rng(1)
 
 
@@ -213,7 +211,7 @@ def ticks_of(task):
     return sum(map(int, (task / "stat").read_text().rpartition(")")[2].split()[11:13]))
 
 
-@pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
+@needs_two_cores
 def test_each_slice_has_its_own_pinned_threads_which_rest_between_batches(serve, files, tmp_path):
     def start(units):
         model = {"name": "threads", "batch": 1, "rate": 1}

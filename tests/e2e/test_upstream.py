@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from serving import ONE_STREAM, blocked, metric, post, spin_for, tensor
 
+from harness.ports import free_port
 from harness.product import cotenant, wait_until
 
 ROW = [[1.0, 2.0, 3.0, 4.0]]
@@ -17,11 +18,6 @@ ROW = [[1.0, 2.0, 3.0, 4.0]]
 
 def forwarded(name, url, **keys):
     return {"name": name, "path": None, "upstream": url, **keys}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def test_a_forwarded_model_is_described_answered_and_timed(serve):
