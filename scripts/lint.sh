@@ -17,11 +17,11 @@ select_files() {
   done
 }
 
-# The policy core is shared with the simulator, so it may not reach the real world.
+# What decides is run in virtual time too, so it may not reach the real world.
 check_policy_is_pure() {
-  local impure='_clock::now|clock_gettime|random_device|<thread>|<mutex>|<fstream>|<unistd.h>'
-  if grep -rnE "$impure" src/policy; then
-    echo "dev: src/policy must own no clock, thread, file or unseeded random source" >&2
+  local impure='_clock::now|clock_now|clock_gettime|random_device|<thread>|<mutex>|<fstream>|<unistd.h>'
+  if grep -rnE "$impure" src/policy src/cluster/decisions; then
+    echo "dev: these folders must own no clock, thread, file or unseeded random source" >&2
     return 1
   fi
 }
@@ -51,6 +51,7 @@ lint() {
   select_files "$@"
   need_environment lint
   check_policy_is_pure
+  run_python scripts/check_dependencies.py
   if ((${#cpp[@]})); then in_environment lint clang-format --dry-run --Werror "${cpp[@]}"; fi
   if ((${#shell[@]})); then in_environment lint shellcheck --external-sources "${shell[@]}"; fi
   if ((${#python[@]})); then
