@@ -41,7 +41,16 @@ install_core() {
   in_environment build cmake --install build --prefix "$1" >/dev/null
 }
 
+# Asked before the build, which takes minutes.
+check_prefix() {
+  local there=$1
+  [[ -n $there ]] || refuse "install takes one folder: ./dev install PREFIX"
+  until [[ -e $there ]]; do there=$(dirname "$there"); done
+  [[ -d $there && -w $there ]] || refuse "cannot install under $1: $there is not a folder that you may write to"
+}
+
 install_under() {
+  check_prefix "$1"
   build product
   install_core "$1"
   install_torch_engine "$1"

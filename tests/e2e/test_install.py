@@ -58,6 +58,18 @@ def test_everything_that_is_built_is_installed(prefix):
         assert set(os.listdir(ROOT / "build" / folder)) <= set(os.listdir(prefix / folder))
 
 
+@pytest.mark.parametrize(
+    ("place", "expected"),
+    [("", "install takes one folder"), ("file/below", "/file is not a folder that you may write")],
+)
+def test_a_prefix_that_cannot_be_is_refused_before_the_build(tmp_path, place, expected):
+    (tmp_path / "file").touch()
+    command = [ROOT / "dev", "install", place]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == 2
+    assert expected in result.stderr
+
+
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 def test_the_unit_is_valid_and_names_the_installed_program(prefix, tmp_path):
     text = (prefix / "lib/systemd/system/cotenant.service").read_text()
