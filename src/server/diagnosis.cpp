@@ -12,7 +12,8 @@ constexpr double kStandsOut = 2;    // Times the usual second's p99.
 constexpr double kClearRise = 1.3;  // Times its value in the calm seconds.
 constexpr double kBusyPart = 0.15;  // Of a second, for a neighbour to be worth naming.
 constexpr double kJobsPart = 0.25;  // Of the slow requests' time.
-constexpr Duration kAfterReplan = std::chrono::seconds(2);
+constexpr Duration kSecond = std::chrono::seconds(1);
+constexpr Duration kAfterReplan = 2 * kSecond;
 
 double ratio(double above, double below) { return below > 0 ? above / below : 0; }
 
@@ -29,14 +30,23 @@ double slow_p99_ms(const History& history) {
   return kStandsOut * *usual;
 }
 
-// Each request of a batch counts the whole batch's time.
-Duration busy_in(const History& history, Time start) {
-  const auto second =
-      std::ranges::lower_bound(history.seconds(), start, {}, &History::Second::start);
-  if (second == history.seconds().end() || second->start != start) return {};
-  const Tally& served = second->span.served;
-  return scaled(served.computing,
-                ratio(static_cast<double>(served.batches), static_cast<double>(served.requests)));
+// How long the model ran in each second. A history counts requests by their arrival, so a second's
+// work is spread from its start until its last request would be answered.
+std::map<Time, Duration> busy_by_second(const History& history) {
+  std::map<Time, Duration> busy;
+  for (const auto& [start, span] : history.seconds()) {
+    const Tally& served = span.served;
+    const auto requests = static_cast<double>(served.requests);
+    // Each request of a batch counts the whole batch's time.
+    const Duration work =
+        scaled(served.computing, ratio(static_cast<double>(served.batches), requests));
+    const Time end = start + kSecond + scaled(served.latency, ratio(1, requests));
+    for (Time second = start; second < end; second += kSecond) {
+      const Duration covered = std::min(kSecond, end - second);
+      busy[second] += scaled(work, to_ms(covered) / to_ms(end - start));
+    }
+  }
+  return busy;
 }
 
 class Examiner {
@@ -151,16 +161,18 @@ Diagnosis diagnose(const Evidence& evidence) {
   Diagnosis diagnosis;
   const double slow_ms = slow_p99_ms(evidence.history);
   std::vector<Time> replans = evidence.replans;
+  std::map<std::string, std::map<Time, Duration>> neighbours;
+  for (const auto& [name, history] : evidence.neighbours)
+    neighbours[name] = busy_by_second(history);
   for (const bool slow : {true, false}) {
     Period& period = slow ? diagnosis.slow : diagnosis.calm;
     for (const auto& [start, span] : evidence.history.seconds()) {
       if (slow != (span.misses() > 0 || span.p99_ms() > slow_ms)) continue;
       ++period.seconds;
       period.span += span;
-      for (const auto& [name, history] : evidence.neighbours)
-        period.neighbours_busy[name] += busy_in(history, start);
+      for (auto& [name, busy] : neighbours) period.neighbours_busy[name] += busy[start];
       period.replans += static_cast<int>(std::erase_if(replans, [&](Time moved) {
-        return moved >= start - kAfterReplan && moved < start + std::chrono::seconds(1);
+        return moved >= start - kAfterReplan && moved < start + kSecond;
       }));
     }
   }

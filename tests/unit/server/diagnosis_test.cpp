@@ -71,6 +71,14 @@ TEST(Diagnosis, NamesOnlyTheNeighbourThatGrewBusier) {
               testing::HasSubstr("'loud' shares its slice, and was busy 60%"));
 }
 
+TEST(Diagnosis, NamesANeighbourWhoseLongBatchBeganInTheSecondBefore) {
+  Evidence evidence{kSloMs};
+  add(evidence.history, 20, 1, {.rate = 3, .queued = 1400ms});
+  add(evidence.neighbours["long"], 19, 1, {.rate = 1, .queued = 0ms, .computing = 1500ms});
+  EXPECT_THAT(kinds(evidence), ElementsAre("neighbour"));
+  EXPECT_NEAR(diagnose(evidence).slow.busy_part("long"), 0.6, 1e-6);
+}
+
 TEST(Diagnosis, BlamesOnlyAReplanThatCameJustBefore) {
   Evidence evidence = after_calm({.queued = 80ms});
   evidence.replans = {5s};
