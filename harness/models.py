@@ -51,7 +51,7 @@ class Model:
         return self.path.with_suffix(f".inputs-{elements}.json")
 
 
-def _with_input_data(model: Model) -> Model:
+def with_input_data(model: Model) -> Model:
     entries = [
         {name: {"content": t.ravel().tolist(), "shape": t.shape[1:]} for name, t in sample.items()}
         for sample in model.samples
@@ -162,9 +162,9 @@ def obtain(sizes: Sizes = USUAL, offline: bool = False) -> list[Model]:
             ).exists()
             if not fetched and os.environ.get("HF_HUB_OFFLINE", "0") == "0":
                 _check_hub_is_in_reach()
-            return [_with_input_data(model) for model in (_resnet(sizes), _minilm(sizes))]
+            return [with_input_data(model) for model in (_resnet(sizes), _minilm(sizes))]
         except Exception as error:  # The hub's client has many kinds of failure.
             reason = f"Hugging Face is out of reach ({type(error).__name__})"
     print(f"Offline: {reason}, so small generated models stand in for the pretrained ones.")
     sys.stdout.flush()
-    return [_with_input_data(model) for model in _generated(sizes)]
+    return [with_input_data(model) for model in _generated(sizes)]

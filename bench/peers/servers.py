@@ -1,0 +1,213 @@
+"""Starts cotenant, Triton and MLServer on loopback, each with the same models and all the cores."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any
+
+from bench.peers import engine
+from harness.colocation import model_config
+from harness.models import Model
+from harness.product import ROOT, Server, datatype_of, wait_until
+
+OURS = "cotenant"
+PEERS = ("Triton", "MLServer")
+ENVIRONMENT = Path(os.environ.get("COTENANT_DEPS", ROOT / ".deps")) / "peers"
+ADAPTERS = Path(__file__).parent / "adapters"
+HOST = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A peer's, for each of its models."""
+
+    instances: int  # MLServer's parallel_workers, where 0 runs models in the server's process.
+    threads: int = 1
+    batch: int = 1
+    delay_us: int = 0  # For a batch to fill.
+    spin: bool = True  # Whether the engine's threads spin between operators.
+    transport: str = "http"  # Where a measure leaves it open.
+
+    def __str__(self) -> str:
+        threads = f"{self.threads} threads{'' if self.spin else ' that do not spin'}"
+        waits = f" in {self.delay_us} us" if self.delay_us else ""
+        return f"{self.instances} x {threads}, batch {self.batch}{waits}, {self.transport}"
+
+    def engine(self, model: Model) -> dict[str, object]:
+        return {"path": str(model.path), "threads": self.threads, "spin": self.spin}
+
+
+@dataclass
+class Running:
+    name: str
+    folder: Path
+    ports: dict[str, int]  # By transport.
+    transport: str = "http"
+    binary: bool = True  # Whether it takes binary tensors over HTTP.
+
+
+@dataclass(kw_only=True)
+class Ours(Running):
+    server: Server
+
+
+def _free_ports(*names: str) -> dict[str, int]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server((HOST, 0))) for _ in names]
+        return {name: one.getsockname()[1] for name, one in zip(names, sockets, strict=True)}
+
+
+@contextmanager
+def cotenant(models: Sequence[Model], keys: Sequence[Mapping[str, Any]] = ()) -> Iterator[Ours]:
+    """With its defaults, but for each model's `keys`."""
+    keys = keys or [{}] * len(models)
+    config = {"models": [model_config(m, **own) for m, own in zip(models, keys, strict=True)]}
+    ports = _free_ports("http", "grpc")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(Path(folder), config, ["--grpc-port", ports["grpc"]], port=ports["http"]) as server,
+    ):
+        yield Ours(OURS, Path(folder), ports, server=server)
+
+
+def _triton_command(running: Running, models: Sequence[Model], settings: Settings) -> list[object]:
+    home = next(ENVIRONMENT.glob("lib/python3.12/site-packages/pytriton/tritonserver"))
+    backend = running.folder / "backends" / "python"
+    backend.mkdir(parents=True)
+    for file in ("backends/python/libtriton_python.so", "python_backend_stubs/3.12/triton_*"):
+        found = next(home.glob(file))
+        (backend / found.name).symlink_to(found)
+    for helper in (home / "backends/python").glob("*.py"):
+        shutil.copy(helper, backend)
+
+    def spec(name: str, tensor: Any) -> str:
+        dims = list(tensor.shape[1:])
+        return f'{{ name: "{name}" data_type: TYPE_{datatype_of(tensor)} dims: {dims} }}'
+
+    for model in models:
+        folder = running.folder / "models" / model.name
+        (folder / "1").mkdir(parents=True)
+        shutil.copy(ADAPTERS / "triton_model.py", folder / "1" / "model.py")
+        shutil.copy(ADAPTERS / "ort_session.py", folder / "1")
+        opening = json.dumps(json.dumps(settings.engine(model)))
+        lines = [
+            f'backend: "python" max_batch_size: {settings.batch}',
+            *(f"input {spec(*named)}" for named in model.samples[0].items()),
+            f"output {spec(*engine.output_of(model))}",
+            f"instance_group {{ kind: KIND_CPU count: {settings.instances} }}",
+            f'parameters {{ key: "engine" value {{ string_value: {opening} }} }}',
+        ]
+        if settings.batch > 1:
+            lines += [f"dynamic_batching {{ max_queue_delay_microseconds: {settings.delay_us} }}"]
+        (folder / "config.pbtxt").write_text("\n".join(lines))
+    return [
+        home / "bin" / "tritonserver",
+        f"--model-repository={running.folder / 'models'}",
+        f"--backend-directory={backend.parent}",
+        "--disable-auto-complete-config",
+        "--allow-metrics=false",
+        "--exit-timeout-secs=0",
+        f"--http-thread-count={engine.CORES}",
+        *(f"--{kind}-address={HOST}" for kind in running.ports),
+        *(f"--{kind}-port={port}" for kind, port in running.ports.items()),
+    ]
+
+
+def _mlserver_command(
+    running: Running, models: Sequence[Model], settings: Settings
+) -> list[object]:
+    running.binary = False
+    server = {
+        "host": HOST,
+        **{f"{kind}_port": port for kind, port in running.ports.items()},
+        "parallel_workers": settings.instances,
+        "debug": False,  # Otherwise it logs every request.
+        "metrics_endpoint": None,
+        "gzip_enabled": False,
+    }
+    (running.folder / "settings.json").write_text(json.dumps(server))
+    for model in models:
+        own = {
+            "name": model.name,
+            "implementation": "mlserver_model.OnnxModel",
+            "parameters": {"extra": settings.engine(model)},
+            "max_batch_size": settings.batch,
+            "max_batch_time": settings.delay_us / 1e6,
+        }
+        (running.folder / model.name).mkdir()
+        (running.folder / model.name / "model-settings.json").write_text(json.dumps(own))
+    return [ENVIRONMENT / "bin" / "mlserver", "start", running.folder]
+
+
+def _peer_environment() -> dict[str, str]:
+    libraries = [ENVIRONMENT / "lib", *ENVIRONMENT.glob("lib/*/site-packages/nvidia_pytriton.libs")]
+    return {
+        **os.environ,
+        "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
+        "PATH": f"{ENVIRONMENT / 'bin'}:{os.environ['PATH']}",
+        "PYTHONHOME": str(ENVIRONMENT),
+        "PYTHONPATH": str(ADAPTERS),
+        "OMP_NUM_THREADS": "1",
+        "OTEL_SDK_DISABLED": "true",
+    }
+
+
+def _is_ready(port: int, model: Model) -> bool:
+    connection = HTTPConnection(HOST, port, timeout=60)
+    try:
+        connection.request("GET", f"/v2/models/{model.name}/ready")
+        return connection.getresponse().status == 200
+    except OSError:
+        return False
+    finally:
+        connection.close()
+
+
+@contextmanager
+def peer(name: str, models: Sequence[Model], settings: Settings) -> Iterator[Running]:
+    with tempfile.TemporaryDirectory() as folder:
+        running = Running(name, Path(folder), _free_ports("http", "grpc"), settings.transport)
+        command_for = _triton_command if name == "Triton" else _mlserver_command
+        command = [str(word) for word in command_for(running, models, settings)]
+        log = running.folder / "server.log"
+        with log.open("w") as out:
+            process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=_peer_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=out,
+                process_group=0,
+            )
+
+        def ready() -> bool:
+            if process.poll() is not None:
+                raise RuntimeError(f"{name} exited:\n{log.read_text()}")
+            return all(_is_ready(running.ports["http"], model) for model in models)
+
+        try:
+            wait_until(ready, f"{name} to be ready", 120)
+            yield running
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+@contextmanager
+def together(starts: Sequence[AbstractContextManager[Running]]) -> Iterator[list[Running]]:
+    with ExitStack() as stack:
+        yield [stack.enter_context(start) for start in starts]

@@ -1,0 +1,63 @@
+"""Finds each peer's best settings, and the bare engine's. sweep.json records every one tried."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.peers import engine, servers
+from bench.peers.servers import Running, Settings
+from harness.models import Model
+
+RECORD = Path(__file__).with_name("sweep.json")
+
+
+@dataclass(frozen=True)
+class Options:
+    rounds: int
+    tune: bool
+
+
+def _best[T](
+    options: Options, measure: str, who: str, candidates: Sequence[T], score: Callable[[T], float]
+) -> T:
+    """The candidate with the highest score. One that the record lacks is tried now."""
+    record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+    known = {} if options.tune else record.get(measure, {}).get(who, {})
+    scores = {str(one): known.get(str(one)) for one in candidates}
+    for candidate in candidates:
+        if scores[str(candidate)] is None:
+            scores[str(candidate)] = float(f"{score(candidate):.4g}")
+            print(f"  tuning {who}: {candidate}: {scores[str(candidate)]:g}", flush=True)
+            record.setdefault(measure, {})[who] = {k: v for k, v in scores.items() if v is not None}
+            RECORD.write_text(json.dumps(record, indent=1) + "\n")
+    chosen = max(candidates, key=lambda one: scores[str(one)] or 0)
+    print(f"{who}, for {measure}: {chosen}", flush=True)
+    return chosen
+
+
+def tuned_engine(options: Options, model: Model) -> engine.Form:
+    measure = f"{model.name}, requests a second"
+    return _best(
+        options, measure, "engine", engine.FORMS, lambda form: engine.rows_a_second(model, form, 1)
+    )
+
+
+def tuned_peers(
+    options: Options,
+    measure: str,
+    models: Sequence[Model],
+    candidates: dict[str, list[Settings]],
+    score: Callable[[Running], float],
+) -> list[AbstractContextManager[Running]]:
+    """Each peer at the best of its candidates, ready to be started."""
+
+    def settings_of(name: str) -> Settings:
+        def attempt(settings: Settings) -> float:
+            with servers.peer(name, models, settings) as running:
+                return score(running)
+
+        return _best(options, measure, name, candidates[name], attempt)
+
+    return [servers.peer(name, models, settings_of(name)) for name in candidates]
