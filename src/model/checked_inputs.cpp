@@ -38,6 +38,12 @@ void check_input(const Tensor& input, const TensorSpec& spec) {
 }  // namespace
 
 std::vector<Tensor> checked_inputs(std::vector<Tensor> inputs, const Signature& signature) {
+  // The usual request has one input, which needs no ordering.
+  if (inputs.size() == 1 && signature.inputs.size() == 1 &&
+      inputs[0].name == signature.inputs[0].name) {
+    check_input(inputs[0], signature.inputs[0]);
+    return inputs;
+  }
   std::vector<Tensor*> by_spec(signature.inputs.size());
   const Tensor* batched = nullptr;
   for (Tensor& input : inputs) {

@@ -10,6 +10,7 @@
 #include "device/host.h"
 #include "model/samples.h"
 #include "tensor/made_up.h"
+#include "tensor/scattered.h"
 #include "util/files.h"
 #include "util/log.h"
 #include "wire/sampled_inputs.h"
@@ -219,9 +220,11 @@ Model::Fit Model::fit_of(const std::vector<Tensor>& inputs) const {
 
 std::vector<Tensor> Model::run(const Session& session, const std::vector<Tensor>& inputs,
                                const std::vector<std::string>& outputs) const {
-  std::vector<Tensor> answer = interface_.reshapes_inputs()
-                                   ? session.run(interface_.to_model(inputs), outputs)
-                                   : session.run(inputs, outputs);
+  const bool are_ready =
+      !interface_.reshapes_inputs() && std::ranges::none_of(inputs, is_scattered);
+  std::vector<Tensor> answer = are_ready
+                                   ? session.run(inputs, outputs)
+                                   : session.run(interface_.to_model(gathered(inputs)), outputs);
   interface_.to_client(answer, inputs);
   return answer;
 }
@@ -242,7 +245,7 @@ std::vector<std::vector<Tensor>> Model::run_together(
   std::vector<const std::vector<Tensor>*> alike;
   padded.reserve(requests.size());
   for (const auto* request : requests) {
-    alike.push_back(&padded.emplace_back(padding_->resized(*request, longest)));
+    alike.push_back(&padded.emplace_back(padding_->resized(gathered(*request), longest)));
   }
   std::vector<std::vector<Tensor>> answers = run_alike(alike);
   for (size_t i = 0; i < answers.size(); ++i) padding_->trim(answers[i], lengths[i]);

@@ -28,6 +28,7 @@ Outcome run_alone(const Model& model, const Session& session, const Task& task) 
 std::optional<std::vector<Outcome>> run_joined(const Model& model, const Session& session,
                                                const std::vector<Task*>& tasks) {
   std::vector<const std::vector<Tensor>*> inputs;
+  inputs.reserve(tasks.size());
   std::vector<std::string> wanted;
   for (const Task* task : tasks) {
     inputs.push_back(&task->inputs);
@@ -37,8 +38,12 @@ std::optional<std::vector<Outcome>> run_joined(const Model& model, const Session
   }
   std::vector<Outcome> outcomes(tasks.size());
   try {
-    const std::vector<std::vector<Tensor>> answers = model.run_together(session, inputs, wanted);
+    std::vector<std::vector<Tensor>> answers = model.run_together(session, inputs, wanted);
     for (size_t i = 0; i < tasks.size(); ++i) {
+      if (tasks[i]->outputs == wanted) {
+        outcomes[i].outputs = std::move(answers[i]);
+        continue;
+      }
       for (const std::string& name : tasks[i]->outputs) {
         outcomes[i].outputs.push_back(*std::ranges::find(answers[i], name, &Tensor::name));
       }
@@ -98,6 +103,7 @@ void Stream::answer(const Work& work, Task& task, Outcome outcome, bool leads_ba
 bool Stream::run(Work& work) const {
   const Loaded& loaded = loaded_.at(work.tasks.front().model);
   std::vector<Task*> wanted;
+  wanted.reserve(work.tasks.size());
   for (Task& task : work.tasks) {
     if (work.batch.started - task.arrived > kLongWait && task.is_abandoned()) {
       task.done({Ending::kAbandoned, "the client closed its connection"});

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "tensor/scattered.h"
+
 namespace cotenant {
 
 static_assert(std::endian::native == std::endian::little, "tensors are kept in wire order");
@@ -81,15 +83,17 @@ Tensor concatenate(std::span<const Tensor* const> parts) {
   const Tensor& first = *parts.front();
   Shape shape = first.shape;
   shape[0] = 0;
-  size_t bytes = 0;
+  Fragments fragments;
+  fragments.reserve(parts.size());
   for (const Tensor* part : parts) {
     shape[0] += part->shape[0];
-    bytes += part->data.size();
+    if (is_scattered(*part)) {
+      std::ranges::copy(fragments_of(*part), std::back_inserter(fragments));
+    } else {
+      fragments.push_back(part->data);
+    }
   }
-  std::string data;
-  data.reserve(bytes);
-  for (const Tensor* part : parts) data += part->data;
-  return Tensor::owning(first.name, first.type, std::move(shape), std::move(data));
+  return Tensor::owning(first.name, first.type, std::move(shape), joined(fragments));
 }
 
 Tensor slice_rows(const Tensor& tensor, int64_t first, int64_t count) {

@@ -3,6 +3,7 @@
 
 #include "wire/infer_body.h"
 #include "wire/json_object.h"
+#include "wire/raw_data.h"
 
 namespace cotenant::wire {
 namespace {
@@ -35,7 +36,7 @@ void read_binary_data(Tensor& tensor, const Object& object, const Parameter& sta
     throw InputError("{}: is {}, and only {} bytes are left after the JSON, whose length {} gives",
                      field, *size, body.binary.size(), kJsonLengthHeader);
   }
-  adopt_raw_data(tensor, body.binary.substr(0, *size), body.owner, field);
+  adopt_raw_data(tensor, {body.binary.substr(0, *size)}, body.owner, field);
   body.binary.remove_prefix(*size);
 }
 
@@ -70,7 +71,7 @@ Tensor read_tensor(Object object, Parts& body) {
 std::vector<Tensor> read_tensors(const Object& root, std::string_view key, Parts& body) {
   std::vector<Tensor> tensors;
   for (const Json item : root.as<simdjson::dom::array>(key, "an array")) {
-    tensors.push_back(read_tensor(Object(item, fmt::format("{}[{}]", key, tensors.size())), body));
+    tensors.push_back(read_tensor(Object(item, std::string(key) + '[' + std::to_string(tensors.size()) + ']'), body));
   }
   if (body.binary.empty()) return tensors;
   throw InputError("{}: {} bytes after the JSON belong to no tensor's binary_data_size", key,
@@ -103,10 +104,10 @@ InferRequest decode_raw(const BodyBuffer& body, const Signature& model) {
     const auto data = std::make_shared<std::string>();
     append_bytes_element(*data, body.view());
     tensor.shape = spec->shape_holding(1);
-    adopt_raw_data(tensor, *data, data, field);
+    adopt_raw_data(tensor, {*data}, data, field);
   } else {
     tensor.shape = spec->shape_holding(body.view().size() / element_size(spec->type));
-    adopt_raw_data(tensor, body.view(), body.owner(), field);
+    adopt_raw_data(tensor, {body.view()}, body.owner(), field);
   }
   return {{std::move(tensor)}, {.binary_by_default = true}};
 }
@@ -157,7 +158,7 @@ std::vector<Tensor> decode_reply(std::string_view body, std::optional<size_t> js
   const BodyBuffer buffer = BodyBuffer::holding(body, json_length.value_or(0));
   Parts parts = parts_of(buffer.view(), json_length, buffer.owner());
   const Document document(parts.json, kUsualNesting);
-  return read_tensors(Object(document.root(), ""), "outputs", parts);
+  return gathered(read_tensors(Object(document.root(), ""), "outputs", parts));
 }
 
 }  // namespace cotenant::wire

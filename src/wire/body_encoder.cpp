@@ -1,5 +1,8 @@
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
+#include <charconv>
+
+#include "tensor/scattered.h"
 #include "wire/infer_body.h"
 #include "wire/json_tensor.h"
 #include "wire/json_text.h"
@@ -7,14 +10,25 @@
 namespace cotenant::wire {
 namespace {
 
+constexpr size_t kUsualReplyBytes = 256;
+
+void append_number(std::string& json, int64_t number) {
+  char digits[20];
+  json.append(digits, std::to_chars(digits, std::end(digits), number).ptr);
+}
+
 void append_tensor(EncodedBody& body, const Tensor& tensor, bool binary) {
   std::string& json = body.json;
   json += json.back() == '[' ? R"({"name":)" : R"(,{"name":)";
   append_json_string(json, tensor.name);
-  fmt::format_to(std::back_inserter(json), R"(,"datatype":"{}","shape":[{}],)",
-                 name_of(tensor.type), fmt::join(tensor.shape, ","));
+  ((json += R"(,"datatype":")") += name_of(tensor.type)) += R"(","shape":[)";
+  for (const int64_t length : tensor.shape) {
+    append_number(json.back() == '[' ? json : json += ',', length);
+  }
+  json += "],";
   if (binary) {
-    json += fmt::format(R"("parameters":{{"binary_data_size":{}}})", tensor.data.size());
+    append_number(json += R"("parameters":{"binary_data_size":)", std::ssize(tensor.data));
+    json += '}';
     body.binary.push_back(tensor);
   } else {
     append_elements(json += R"("data":)", tensor);
@@ -26,9 +40,11 @@ void append_tensor(EncodedBody& body, const Tensor& tensor, bool binary) {
 
 EncodedBody encode_reply(const std::string& model, const ReplyForm& form,
                          const std::vector<Tensor>& outputs, int64_t version) {
-  EncodedBody body{R"({"model_name":)"};
-  append_json_string(body.json, model);
-  fmt::format_to(std::back_inserter(body.json), R"(,"model_version":"{}")", version);
+  EncodedBody body;
+  body.json.reserve(kUsualReplyBytes);
+  append_json_string(body.json += R"({"model_name":)", model);
+  append_number(body.json += R"(,"model_version":")", version);
+  body.json += '"';
   if (form.id) append_json_string(body.json += R"(,"id":)", *form.id);
   body.json += R"(,"outputs":[)";
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -45,7 +61,7 @@ EncodedBody encode_request(const std::vector<Tensor>& inputs, bool binary,
   if (binary) append_parameter(members, "binary_data_output", true);
   EncodedBody body{members.empty() ? R"({"inputs":[)"
                                    : fmt::format(R"({{"parameters":{{{}}},"inputs":[)", members)};
-  for (const Tensor& input : inputs) append_tensor(body, input, binary);
+  for (const Tensor& input : gathered(inputs)) append_tensor(body, input, binary);
   if (!outputs.empty()) body.json += R"(],"outputs":[)";
   for (const std::string& name : outputs) {
     append_json_string(body.json += body.json.back() == '[' ? R"({"name":)" : R"(,{"name":)", name);

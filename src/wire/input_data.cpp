@@ -7,6 +7,7 @@
 #include "config/text_file.h"
 #include "util/text.h"
 #include "wire/json_tensor.h"
+#include "wire/raw_data.h"
 #include "wire/request.h"
 
 namespace cotenant::wire {
@@ -71,7 +72,7 @@ Tensor read_tensor(Json value, const TensorSpec& spec, const std::string& field)
                      elements.count, format_shape(shape), format_shape(spec.shape));
   }
   Tensor tensor = Tensor::owning(spec.name, spec.type, shape, std::move(elements.data));
-  adopt_raw_data(tensor, tensor.data, tensor.owner, field);
+  adopt_raw_data(tensor, {tensor.data}, tensor.owner, field);
   return tensor;
 }
 

@@ -56,7 +56,17 @@ Object::Object(Json value, std::string path) : path_(std::move(path)) {
 }
 
 std::string Object::field(std::string_view key) const {
-  return path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key);
+  std::string whole;
+  whole.reserve(path_.size() + 1 + key.size());
+  if (!path_.empty()) (whole += path_) += '.';
+  return whole += key;
+}
+
+void Object::add_name(std::string_view name) {
+  constexpr size_t kLongest = 200;
+  path_ += " ('";
+  path_ += name.size() <= kLongest ? name : std::string_view(fmt::format("{:.{}}", name, kLongest));
+  path_ += "')";
 }
 
 std::optional<Json> Object::find(std::string_view key) const {

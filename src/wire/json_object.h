@@ -29,7 +29,7 @@ class Object {
 
   const std::string& path() const { return path_; }
   std::string field(std::string_view key) const;
-  void add_name(std::string_view name) { path_ += fmt::format(" ('{:.200}')", name); }
+  void add_name(std::string_view name);
 
   // Null counts as absent, as generated clients write it for what they leave unset.
   std::optional<Json> find(std::string_view key) const;

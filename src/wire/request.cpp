@@ -34,25 +34,6 @@ bool says_nothing(const Parameter& value) {
          value == Parameter(std::string_view());
 }
 
-void check_raw_data(const Tensor& tensor, std::string_view field) {
-  if (tensor.type == DataType::kBytes) {
-    const auto elements = split_bytes_elements(tensor.data);
-    if (!elements) throw InputError("{}: a BYTES element's length runs past the data", field);
-    if (elements->size() == tensor.elements()) return;
-    throw InputError("{}: the data holds {} elements, and shape {} needs {}", field,
-                     elements->size(), format_shape(tensor.shape), tensor.elements());
-  }
-  const size_t needed = tensor.elements() * element_size(tensor.type);
-  if (tensor.data.size() != needed) {
-    throw InputError("{}: the data is {} bytes, and shape {} of {} needs {}", field,
-                     tensor.data.size(), format_shape(tensor.shape), name_of(tensor.type), needed);
-  }
-  if (tensor.type == DataType::kBool &&
-      std::ranges::any_of(tensor.data, [](char byte) { return (byte & ~1) != 0; })) {
-    throw InputError("{}: a BOOL element must be the byte 0 or 1", field);
-  }
-}
-
 }  // namespace
 
 void append_parameter(std::string& members, std::string_view key, const Parameter& value) {
@@ -124,16 +105,6 @@ void check_shape(const Shape& shape, std::string_view field) {
   if (count_elements(shape)) return;
   throw InputError("{}: {} {}", field, format_shape(shape),
                    std::ranges::min(shape) < 0 ? "has a negative length" : "is too large");
-}
-
-void adopt_raw_data(Tensor& tensor, std::string_view data, std::shared_ptr<const void> owner,
-                    std::string_view field) {
-  tensor.data = data;
-  tensor.owner = std::move(owner);
-  check_raw_data(tensor, field);
-  const size_t alignment = std::max<size_t>(element_size(tensor.type), 1);
-  if (reinterpret_cast<uintptr_t>(data.data()) % alignment == 0) return;
-  tensor = Tensor::owning(tensor.name, tensor.type, tensor.shape, std::string(data));
 }
 
 }  // namespace cotenant::wire

@@ -57,8 +57,4 @@ void check_tensor_parameter(std::string_view owner, std::string_view key);
 DataType read_type(std::string_view name, std::string_view owner);
 void check_shape(const Shape& shape, std::string_view field);
 
-// Checks that raw data is what its type and shape say, and copies it if it lies misaligned.
-void adopt_raw_data(Tensor& tensor, std::string_view data, std::shared_ptr<const void> owner,
-                    std::string_view field);
-
 }  // namespace cotenant::wire

@@ -10,8 +10,10 @@
 #include <cstring>
 #include <utility>
 
+#include "api/grpc/fields.h"
 #include "util/text.h"
 #include "wire/json_text.h"
+#include "wire/raw_data.h"
 
 namespace cotenant::rpc {
 namespace {
@@ -29,15 +31,15 @@ using Done = Protocol::Done;
 // Below this, a copy is cheaper than a piece of its own.
 constexpr size_t kCopiedBytes = 4 << 10;
 
-void parse(Input& input, Message& message) {
-  if (message.ParseFromZeroCopyStream(&input)) return;
+void check_parsed(bool is_valid, const Message& message) {
+  if (is_valid) return;
   throw InputError("the message is not a valid {}", std::string(message.GetTypeName()));
 }
 
 template <typename Request>
 Request parsed(Input& input) {
   Request request;
-  parse(input, request);
+  check_parsed(request.ParseFromZeroCopyStream(&input), request);
   return request;
 }
 
@@ -212,8 +214,21 @@ void check_health(const Protocol& protocol, Input& input, bool /*forwarded*/, co
 
 }  // namespace
 
-InferMessage::InferMessage(Input& input) : message_(std::make_shared<ModelInferRequest>()) {
-  parse(input, *message_);
+InferMessage::InferMessage(const Fragments& serialised, std::shared_ptr<const void> owner)
+    : message_(std::make_shared<ModelInferRequest>()) {
+  std::optional<SplitMessage> split;
+  if (size_of(serialised) > kCopiedBytes) {
+    split = split_off_field(serialised, ModelInferRequest::kRawInputContentsFieldNumber);
+  }
+  check_parsed(message_->ParseFromString(split ? std::move(split->rest) : joined(serialised)),
+               *message_);
+  if (split) {
+    raw_contents_ = std::move(split->values);
+    raw_owner_ = std::move(owner);
+    return;
+  }
+  for (const std::string& raw : message_->raw_input_contents()) raw_contents_.push_back({raw});
+  raw_owner_ = message_;
 }
 
 std::string_view InferMessage::model() const { return message_->model_name(); }
@@ -234,7 +249,7 @@ wire::InferRequest InferMessage::decode() const {
     }
     request.reply.outputs.push_back(output.name());
   }
-  const int raw_count = message.raw_input_contents_size();
+  const int raw_count = static_cast<int>(raw_contents_.size());
   for (int i = 0; i < message.inputs_size(); ++i) {
     const auto& input = message.inputs(i);
     const std::string owner = fmt::format("inputs[{}] ('{:.200}')", i, input.name());
@@ -248,8 +263,7 @@ wire::InferRequest InferMessage::decode() const {
       throw InputError("{}.contents: give either these or raw_input_contents, for all inputs",
                        owner);
     } else if (raw_count == message.inputs_size()) {
-      wire::adopt_raw_data(tensor, message.raw_input_contents(i), message_,
-                           "raw_input_contents of " + owner);
+      wire::adopt_raw_data(tensor, raw_contents_[i], raw_owner_, "raw_input_contents of " + owner);
     }
     request.inputs.push_back(std::move(tensor));
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "api/protocol/protocol.h"
+#include "tensor/scattered.h"
 
 namespace google::protobuf::io {
 class ZeroCopyInputStream;
@@ -27,18 +28,20 @@ using Pieces = std::vector<Piece>;
 
 class InferMessage {
  public:
-  // Throws InputError.
-  explicit InferMessage(Input& input);
+  // `owner` keeps the serialised message alive. Throws InputError.
+  InferMessage(const Fragments& serialised, std::shared_ptr<const void> owner);
 
   std::string_view model() const;
   std::string_view version() const;
   const std::string& id() const;
 
-  // Raw tensors stay in the message, and keep it alive. Throws an InputError that names the field.
+  // Large raw tensors stay where they were received. Throws an InputError that names the field.
   wire::InferRequest decode() const;
 
  private:
   std::shared_ptr<inference::ModelInferRequest> message_;
+  std::vector<Fragments> raw_contents_;
+  std::shared_ptr<const void> raw_owner_;
 };
 
 // A ModelInferResponse, or if `streamed` a ModelStreamInferResponse. Throws InputError.

@@ -92,8 +92,22 @@ auto reading(const ByteBuffer& message, const Read& read) {
   return read(reader);
 }
 
+// Throws InputError.
+InferMessage infer_message_in(const ByteBuffer& request) {
+  const auto slices = std::make_shared<std::vector<grpc::Slice>>();
+  if (!request.Dump(slices.get()).ok())
+    throw InputError("the call has no message that can be read");
+  Fragments fragments;
+  fragments.reserve(slices->size());
+  for (const grpc::Slice& slice : *slices) {
+    fragments.emplace_back(reinterpret_cast<const char*>(slice.begin()), slice.size());
+  }
+  return {fragments, slices};
+}
+
 ByteBuffer buffer_of(const Pieces& pieces) {
   std::vector<grpc::Slice> slices;
+  slices.reserve(2 * pieces.size());
   for (const Piece& piece : pieces) {
     slices.emplace_back(piece.bytes);
     if (piece.then.data.empty()) continue;
@@ -131,7 +145,7 @@ class GrpcInfer : public api::InferCall {
     const Time received = clock_now();
     std::optional<InferMessage> message;
     try {
-      message = reading(request, [](Input& input) { return InferMessage(input); });
+      message = infer_message_in(request);
     } catch (const std::exception&) {
       call->fail(api::failure_of(std::current_exception()));
       return call->send();

@@ -34,7 +34,8 @@ using namespace std::chrono_literals;
 using Parser = beast::http::request_parser<beast::http::string_body>;
 
 constexpr size_t kLargestHeader = 64 << 10;
-constexpr size_t kReadAtOnce = 16 << 10;
+// What of a body comes with its header is copied once more than the rest, so this is small.
+constexpr size_t kReadAtOnce = 4 << 10;
 constexpr int kCoresForEachThread = 8;
 constexpr Duration kLinger = 10s;
 // So many connections over the limit are let in for a moment: to be told so, or to probe.
@@ -147,18 +148,20 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
 std::string head_of(const Reply& reply, size_t length, wire::Coding coding, bool keep_alive) {
   const bool binary = !reply.body.binary.empty();
-  std::string head = fmt::format(
+  fmt::memory_buffer head;
+  const auto end = fmt::appender(head);
+  fmt::format_to(end,
       "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n{}",
       reply.status,
       std::string_view(beast::http::obsolete_reason(beast::http::int_to_status(reply.status))),
       binary ? "application/octet-stream" : reply.content_type, length,
       keep_alive ? "keep-alive" : "close", reply.extra_header);
-  const auto end = std::back_inserter(head);
   if (binary) fmt::format_to(end, "{}: {}\r\n", wire::kJsonLengthHeader, reply.body.json.size());
   if (coding != wire::Coding::kIdentity) {
     fmt::format_to(end, "Content-Encoding: {}\r\n", name_of(coding));
   }
-  return head += "\r\n";
+  head.append(std::string_view("\r\n"));
+  return fmt::to_string(head);
 }
 
 // Nothing if there is no memory for it, and then the body goes as it is.
@@ -363,7 +366,9 @@ class Connection {
   awaitable<void> write(const Reply& reply, wire::Coding coding, bool keep_alive, bool head_only) {
     std::optional<std::string> packed;
     if (coding != wire::Coding::kIdentity) packed = co_await compress(reply, coding);
-    std::vector<asio::const_buffer> parts(2);
+    std::vector<asio::const_buffer> parts;
+    parts.reserve(2 + reply.body.binary.size());
+    parts.resize(2);
     parts[1] = asio::buffer(packed ? std::as_const(*packed) : reply.body.json);
     for (const Tensor& tensor : reply.body.binary) {
       if (!packed && !tensor.data.empty()) parts.push_back(asio::buffer(tensor.data));

@@ -8,6 +8,7 @@
 #include "config/arrivals.h"
 #include "config/pairs_csv.h"
 #include "config/profile_csv.h"
+#include "tensor/scattered.h"
 #include "util/descriptor.h"
 #include "util/error.h"
 #include "wire/compression.h"
@@ -41,7 +42,8 @@ class MemoryFile {
 };
 
 // What was accepted is whole, and comes back the same through a binary reply.
-void check_request(const wire::InferRequest& request) {
+void check_request(wire::InferRequest request) {
+  request.inputs = gathered(std::move(request.inputs));
   for (const Tensor& tensor : request.inputs) {
     const bool whole = tensor.type == DataType::kBytes
                            ? split_bytes_elements(tensor.data).value().size() == tensor.elements()
