@@ -73,7 +73,7 @@ Dispatcher::Dispatcher(int streams, const std::vector<Tenant>& tenants) : stream
     const double burst_ms =
         tenant.spec->slo_ms.value_or(0) + to_ms(tenant.estimator->predict(tenant.cap, 1));
     accounts_.push_back({.model = tenant.model,
-                         .lane = Lane(*tenant.spec, tenant.cap, *tenant.estimator),
+                         .lane = Lane(*tenant.spec, tenant.cap, streams, *tenant.estimator),
                          .slo = slo_of(*tenant.spec),
                          .burst = from_ms(burst_ms / share),
                          .share = share * streams,

@@ -15,8 +15,8 @@ constexpr Duration kTrialInterval = std::chrono::seconds(1);
 
 }  // namespace
 
-Lane::Lane(const ModelSpec& spec, int cap, const Estimator& estimator)
-    : cap_(cap), late_policy_(spec.late), max_wait_(spec.max_wait), estimator_(&estimator) {}
+Lane::Lane(const ModelSpec& spec, int cap, int streams, const Estimator& estimator)
+    : cap_(cap), streams_(streams), late_policy_(spec.late), max_wait_(spec.max_wait), estimator_(&estimator) {}
 
 void Lane::add(const Request& request) {
   auto line = std::ranges::find_if(lines_, [&](const Line& candidate) {
@@ -88,6 +88,14 @@ void Lane::drop_timed_out(Time now, std::vector<Dropped>& dropped) {
   }
 }
 
+// If the newest request could not make it after all the others, some must go. Letting the oldest go
+// serves as many, and those with time to spare: otherwise each batch would be aimed at its deadline,
+// and late whenever it ran a little long.
+bool Lane::is_overbooked(const Line& line, Time now) const {
+  return !line.timely.empty() && line.rows - line.timely.front().rows >= cap_ * streams_ &&
+         now + time_for(line.rows, line.size) / streams_ > line.timely.back().deadline;
+}
+
 void Lane::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
   if (now >= next_timeout_) drop_timed_out(now, dropped);
   for (Line& line : lines_) {
@@ -107,6 +115,9 @@ void Lane::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
       }
       dropped.push_back({pop(line, line.late), Dropped::Cause::kLate});
     }
+    while (late_policy_ == Late::kReject && is_overbooked(line, now)) {
+      dropped.push_back({pop(line, line.timely), Dropped::Cause::kLate});
+    }
   }
   prune();
 }
@@ -119,12 +130,16 @@ Time Lane::urgent_deadline() const {
   return earliest;
 }
 
+Duration Lane::time_for(int rows, double size) const {
+  Duration total{0};
+  if (rows >= cap_) total += rows / cap_ * predict(cap_, size);
+  if (rows % cap_ != 0) total += predict(rows % cap_, size);
+  return total;
+}
+
 Duration Lane::backlog() const {
   Duration total{0};
-  for (const Line& line : lines_) {
-    if (line.rows >= cap_) total += line.rows / cap_ * predict(cap_, line.size);
-    if (line.rows % cap_ != 0) total += predict(line.rows % cap_, line.size);
-  }
+  for (const Line& line : lines_) total += time_for(line.rows, line.size);
   return total;
 }
 

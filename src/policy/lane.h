@@ -14,7 +14,7 @@ namespace cotenant {
 // can.
 class Lane {
  public:
-  Lane(const ModelSpec& spec, int cap, const Estimator& estimator);
+  Lane(const ModelSpec& spec, int cap, int streams, const Estimator& estimator);
 
   bool empty() const { return waiting_ == 0; }
   void add(const Request& request);
@@ -49,6 +49,8 @@ class Lane {
   };
 
   Line& next_line();
+  Duration time_for(int rows, double size) const;
+  bool is_overbooked(const Line& line, Time now) const;
   int rows_that_fit(const Line& line, size_t first, Time now, Time end_by, size_t* count) const;
   size_t hopeless_heads(const Line& line, Time now, Time end_by) const;
   void drop_timed_out(Time now, std::vector<Dropped>& dropped);
@@ -57,6 +59,7 @@ class Lane {
   void prune();
 
   int cap_;
+  int streams_;
   Late late_policy_;
   Duration max_wait_;
   const Estimator* estimator_;

@@ -1,0 +1,43 @@
+#include "policy/arrivals.h"
+#include "policy/rig.h"
+
+namespace cotenant::testing {
+namespace {
+
+TEST(Overload, RepliesAreOnTimeThoughBatchesRunLongerThanPredicted) {
+  Rig rig;
+  const int model = rig.add({.slo_ms = 200, .rate = 40, .late = Late::kReject}, 1, 20, 0);
+  Arrivals arrivals = Arrivals::poisson(100, 1);
+  Random random(1);
+  const Time start = rig.now;
+  Time next = start + arrivals.next();
+  int served = 0;
+  int on_time = 0;
+  for (Batch batch; rig.now < start + 20s;) {
+    const bool runs = rig.scheduler().take(0, rig.now, batch);
+    const Time end = runs ? rig.now + from_ms(10 + 20 * random.uniform()) : next;
+    for (; next <= end; next = start + arrivals.next()) {
+      rig.now = next;
+      rig.submit(model);
+    }
+    rig.now = end;
+    if (!runs) continue;
+    rig.scheduler().finish(batch, end);
+    ++served;
+    on_time += end <= batch.requests[0].deadline ? 1 : 0;
+  }
+  EXPECT_GE(served, 0.97 * 50 * 20);
+  EXPECT_GE(on_time, 0.99 * served);
+}
+
+TEST(Overload, ABurstThatFitsLosesNothing) {
+  Rig rig;
+  const int model = rig.add({.slo_ms = 100, .late = Late::kReject}, 1, 10, 0);
+  for (int i = 0; i < 10; ++i) rig.submit(model);
+  while (!rig.run_batch().requests.empty()) {
+  }
+  EXPECT_TRUE(rig.scheduler().dropped().empty());
+}
+
+}  // namespace
+}  // namespace cotenant::testing
