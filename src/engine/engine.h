@@ -52,6 +52,8 @@ struct ModelFile {
   // The one number of rows that the file takes, if it is to be served with any. Its rows must be
   // independent. Zero leaves the first axis as the file has it.
   int fixed_batch = 0;
+
+  bool shares_weights = false;  // As in cotenant_opening.
 };
 
 // A model, loaded at one seat. Where the model or its inputs are at fault these throw InputError.

@@ -76,7 +76,8 @@ Instance::Instance(const Engine& engine, const ModelFile& file,
       .gpu = stream != nullptr ? stream->gpu().ordinal() : COTENANT_NO_GPU,
       .stream = stream != nullptr ? stream->handle() : nullptr,
       .start_thread = start_thread,
-      .join_thread = join_thread};
+      .join_thread = join_thread,
+      .shares_weights = file.shares_weights ? 1 : 0};
   void* handle = nullptr;
   char error[COTENANT_ERROR_BYTES] = "";
   throw_unless_ok(api_.open(&opening, &handle, error), error);

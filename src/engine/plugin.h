@@ -60,6 +60,10 @@ struct cotenant_opening {
   // is started here has the normal one. Each must be joined. Null if no thread can be started.
   void* (*start_thread)(void (*work)(void*), void* argument);
   void (*join_thread)(void* thread);
+
+  // Non-zero if other sessions of the file will run on the CPU beside this one, so that it is worth
+  // some trouble to keep one copy of the weights.
+  int32_t shares_weights;
 };
 
 // A function that fails writes its reason to `error`, which has COTENANT_ERROR_BYTES.

@@ -1,6 +1,11 @@
 #include "model/sessions.h"
 
+#include <set>
+
 #include "device/cuda/gpu.h"
+#include "util/error.h"
+#include "util/files.h"
+#include "util/log.h"
 
 namespace cotenant {
 namespace {
@@ -8,6 +13,9 @@ namespace {
 Seat key_of(const Seat& seat) { return seat.on_gpu() ? seat : Seat{.cores = seat.helper_cores()}; }
 
 }  // namespace
+
+Sessions::Sessions(const Engine& engine, ModelFile file)
+    : engine_(engine), file_(std::move(file)), stamp_(file_stamp(file_.path)) {}
 
 std::shared_ptr<const Session> Sessions::trial() {
   // On the whole GPU, so that a server which is given no smaller slice uses no green context.
@@ -21,11 +29,35 @@ std::shared_ptr<const Session> Sessions::trial() {
 
 std::shared_ptr<const Session> Sessions::find(const Seat& seat) {
   const std::lock_guard lock(mutex_);
-  return open_[key_of(seat)].lock();
+  std::weak_ptr<const Session>& there = open_[key_of(seat)];
+  if (auto session = there.lock(); session || file_stamp(file_.path) == stamp_) return session;
+  for (const auto& [other, open] : open_) {
+    std::shared_ptr<const Session> session = open.lock();
+    if (!session) continue;
+    log::warn("{} has changed, so its model keeps the threads that it has until it is loaded again",
+              file_.path.string());
+    there = session;
+    return session;
+  }
+  return nullptr;
+}
+
+void Sessions::expect(const std::vector<Seat>& seats) {
+  std::set<Seat> keys;
+  for (const Seat& seat : seats) {
+    if (!seat.on_gpu()) keys.insert(key_of(seat));
+  }
+  needs_several_ = keys.size() > 1;
 }
 
 std::shared_ptr<Session> Sessions::open(const Seat& seat) const {
-  return std::make_shared<Session>(engine_, file_, seat);
+  ModelFile file = file_;
+  file.shares_weights = needs_several_;
+  auto session = std::make_shared<Session>(engine_, std::move(file), seat);
+  if (file_stamp(file_.path) != stamp_) {
+    throw InputError("{} has changed since it was loaded; load it again", file_.path.string());
+  }
+  return session;
 }
 
 void Sessions::share(const Seat& seat, const std::shared_ptr<const Session>& session) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -9,19 +10,23 @@
 namespace cotenant {
 
 // The sessions of one model file that are open. On a CPU streams share a session, and so the
-// weights, where their helper threads are the same or they have none. On a GPU each seat has its
-// own. Thread-safe.
+// weights, where their helper threads are the same or they have none. Where a plan needs several
+// sessions, the engine is asked to share the weights among them. On a GPU each seat has its own.
+// Thread-safe.
 class Sessions {
  public:
-  Sessions(const Engine& engine, ModelFile file) : engine_(engine), file_(std::move(file)) {}
+  Sessions(const Engine& engine, ModelFile file);
 
   const ModelFile& file() const { return file_; }
 
   // For trying the model: on a GPU if this process has opened one.
   std::shared_ptr<const Session> trial();
 
-  // Null if none is open there.
+  // Null if none is open there. Once the file has changed, one that is open elsewhere stands in.
   std::shared_ptr<const Session> find(const Seat& seat);
+
+  // Says where the next plan runs the model, before its sessions are opened.
+  void expect(const std::vector<Seat>& seats);
 
   // A new one, which find() gives only once it is shared.
   std::shared_ptr<Session> open(const Seat& seat) const;
@@ -30,6 +35,8 @@ class Sessions {
  private:
   const Engine& engine_;
   ModelFile file_;
+  std::string stamp_;  // Of the file as it was loaded.
+  std::atomic<bool> needs_several_ = false;
   std::mutex mutex_;
   std::map<Seat, std::weak_ptr<const Session>> open_;
 };

@@ -37,7 +37,13 @@ std::string describe(const Slice& slice, const DeviceConfig& device, int first_u
 std::vector<std::unique_ptr<Stream>> Slices::open_streams(const Plan& plan,
                                                           const Tenancy& tenancy) const {
   const bool moves = !same_slices(plan_, plan);
-  std::vector<std::unique_ptr<Stream>> streams;
+  struct Opening {
+    int slice;
+    Seat seat;
+    std::vector<Stream::Tenant> tenants;
+  };
+  std::vector<Opening> openings;
+  std::map<Model*, std::vector<Seat>> seats_by_model;
   int slice_index = 0;
   for (const DevicePlan& device : plan.devices) {
     const DeviceConfig& configured = config_.devices[device.device];
@@ -50,13 +56,19 @@ std::vector<std::unique_ptr<Stream>> Slices::open_streams(const Plan& plan,
         }
       }
       for (Seat& seat : seats_of(configured, first_unit, slice.size)) {
-        streams.push_back(
-            std::make_unique<Stream>(runtime_, slice_index, std::move(seat), tenants));
+        for (const Stream::Tenant& tenant : tenants) seats_by_model[tenant.model.get()].push_back(seat);
+        openings.push_back({slice_index, std::move(seat), tenants});
       }
       ++slice_index;
       if (moves) log::info("plan: {}", describe(slice, configured, first_unit));
       first_unit += slice.size.units;
     }
+  }
+  for (const auto& [model, seats] : seats_by_model) model->sessions().expect(seats);
+  std::vector<std::unique_ptr<Stream>> streams;
+  streams.reserve(openings.size());
+  for (const auto& [slice, seat, tenants] : openings) {
+    streams.push_back(std::make_unique<Stream>(runtime_, slice, seat, tenants));
   }
   return streams;
 }

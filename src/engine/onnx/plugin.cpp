@@ -13,6 +13,7 @@
 
 #include "engine/onnx/cuda_provider.h"
 #include "engine/onnx/division_guard.h"
+#include "engine/onnx/shared_weights.h"
 #include "tensor/tensor.h"
 
 namespace cotenant {
@@ -63,6 +64,7 @@ struct TensorList {
 };
 
 struct Model {
+  std::shared_ptr<const SharedWeights> weights;  // Null if the session has its own.
   Ort::Session session{nullptr};
   bool has_helpers = false;
   TensorList inputs;
@@ -206,6 +208,20 @@ int32_t check_gpu(char* error) {
   });
 }
 
+// A full disk, say, leaves the session with weights of its own, which costs only memory.
+void open_session(Model& model, Ort::Env& env, const cotenant_opening& opening) {
+  if (opening.shares_weights != 0 && !model.on_gpu) {
+    try {
+      model.weights = SharedWeights::of(env, opening.path);
+      model.session = model.weights->open(env, options_for(opening));
+      return;
+    } catch (const std::exception&) {
+      model.weights.reset();
+    }
+  }
+  model.session = Ort::Session(env, opening.path, options_for(opening));
+}
+
 int32_t open(const cotenant_opening* opening, void** session, char* error) {
   return guarded(error, [&] {
     auto model = std::make_unique<Model>();
@@ -213,7 +229,7 @@ int32_t open(const cotenant_opening* opening, void** session, char* error) {
     model->on_gpu = opening->gpu != COTENANT_NO_GPU;
     Ort::Env& env = environment();
     const DivisionGuard guard(model->has_helpers);  // Constants are folded here.
-    model->session = Ort::Session(env, opening->path, options_for(*opening));
+    open_session(*model, env, *opening);
     guard.check();
     describe(*model);
     if (model->on_gpu) find_what_is_on_gpu(*model);

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "engine/onnx/cuda_provider.h"
+#include "util/descriptor.h"
+
+namespace cotenant {
+
+// A session's threads are fixed when it is opened, so each slice needs its own, and each would hold
+// its own weights, packed for its kernels. This is the model as ONNX Runtime optimised it, in a
+// temporary folder, with those weights in a file that sessions map instead of copying.
+class SharedWeights {
+ public:
+  // The same for as long as one is held and the file does not change. Throws if it cannot be made.
+  static std::shared_ptr<const SharedWeights> of(Ort::Env& env, const std::filesystem::path& model);
+
+  SharedWeights();
+  ~SharedWeights();
+
+  Ort::Session open(Ort::Env& env, Ort::SessionOptions options) const;
+
+ private:
+  std::filesystem::path folder_;
+  Descriptor lock_;  // A folder that nobody has locked was left by a process that was killed.
+};
+
+}  // namespace cotenant
