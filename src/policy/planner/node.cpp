@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "policy/planner/placements.h"
 #include "policy/planner/policies.h"
@@ -92,6 +93,15 @@ double shortfall(const Problem& problem, const Plan& plan) {
   return total;
 }
 
+// Where neither holds and neither is clearly less late, the one that carries more is better: every
+// request is then late under both, or no model has an SLO to be late for.
+bool prefers_turns(const Problem& problem, const Plan& turns, const Plan& other, bool other_holds) {
+  if (other_holds && turns.devices.size() > other.devices.size()) return false;
+  const double lost = shortfall(problem, turns) - shortfall(problem, other);
+  if (other_holds || std::abs(lost) >= kClearGain) return lost < kClearGain;
+  return plan_headroom(problem.input, turns) >= plan_headroom(problem.input, other);
+}
+
 // A plan that holds by the estimate, on whole devices unless slices need fewer.
 std::optional<Plan> holding_plan(const Problem& problem) {
   std::vector<Shape> whole;
@@ -165,11 +175,7 @@ NodePlan plan_node(const PlanInput& input) {
     if (!holds) plan = overloaded_plan(problem);
     if (!holds || std::ranges::any_of(plan->devices, is_sliced)) {
       auto turns = plan_turns(problem);
-      if (turns &&
-          (!plan || ((!holds || turns->devices.size() <= plan->devices.size()) &&
-                     shortfall(problem, *turns) < shortfall(problem, *plan) + kClearGain))) {
-        plan = std::move(turns);
-      }
+      if (turns && (!plan || prefers_turns(problem, *turns, *plan, holds))) plan = std::move(turns);
     }
     if (!plan) {
       plan = forced_plan(problem);

@@ -18,6 +18,8 @@ constexpr double kAverageOverS = 2;
 constexpr double kMargin = 1.2;
 constexpr double kFall = 0.75;
 constexpr double kDrift = 1.25;
+// Under overload. It takes less to move to more streams than back, so that plans do not flap.
+constexpr double kBetter = 1.01;
 constexpr double kClearlyBetter = 1.1;
 constexpr double kLoadUnderOverload = 0.7;
 constexpr Duration kBetweenRises = std::chrono::seconds(2);
@@ -118,6 +120,8 @@ void Replanner::observe(std::span<const uint64_t> totals, Time now) {
 
 // By more than two standard deviations of the average, for Poisson arrivals.
 bool Replanner::Rate::has_risen() const {
+  // An average that is still climbing after a rise has only to use up half of the margin.
+  if (provisional && average > planned / std::sqrt(kMargin)) return true;
   return average - 2 * std::sqrt(average / (2 * kAverageOverS)) > planned;
 }
 
@@ -161,7 +165,8 @@ PlanInput Replanner::input_at_planned_rates() const {
 bool Replanner::is_worth_moving_to(const PlanInput& input, const Plan& candidate) const {
   const double have = plan_headroom(input, plan_);
   const double offered = plan_headroom(input, candidate);
-  if (have < 1) return offered >= 1 || offered > kClearlyBetter * have;
+  const double gain = footprint(candidate) > footprint(plan_) ? kBetter : kClearlyBetter;
+  if (have < 1) return offered >= 1 || offered > gain * have;
   return offered >= 1 && footprint(candidate) < footprint(plan_);
 }
 

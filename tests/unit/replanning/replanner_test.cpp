@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "policy/replanning/replanner.h"
 #include "sim/node/simulation.h"
 
 // The Replanner in the loop that the server gives it, with virtual time. Each case runs over
@@ -86,6 +87,21 @@ TEST_P(Replanning, BatchesSlowerThanTheirProfileGetMoreDevicesAtTheNextReview) {
   const sim::Results results = run(120s);
   EXPECT_EQ(devices_at(results, 0s), 1U);
   EXPECT_GE(devices_at(results, 21s), 2U);
+}
+
+// As clients that wait for their answers do, it asks just what the plan can give.
+TEST(Saturation, AModelWithoutAnSloMovesWithinSecondsToThePlanThatCarriesMost) {
+  PlanInput input{.devices = {{.units = 2}}, .models = {{.name = "m", .profile = "m"}}};
+  input.profiles.add({.model = "m", .size = {2, 1}, .latency_ms = 21});
+  input.profiles.add({.model = "m", .size = {2, 2}, .latency_ms = 40});
+  Plan plan = plan_node(input).plan;
+  ASSERT_EQ(plan.devices.at(0).slices.at(0).size.streams, 1);
+  Replanner replanner(input, plan, 20s, 0s);
+  for (Time now = 0s; now <= 6s; now += Replanner::kObserveEvery) {
+    replanner.observe(std::array{static_cast<uint64_t>(now / 21ms)}, now);
+    if (replanner.wants_review(now)) plan = replanner.review(now).value().plan;
+  }
+  EXPECT_EQ(plan.devices.at(0).slices.at(0).size.streams, 2);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Replanning, testing::Range<uint64_t>(1, 6));
