@@ -85,7 +85,7 @@ def _servers(options: Options) -> Iterator[dict[str, Running]]:
         yield {server.name: server for server in running}
 
 
-_highest: dict[str, list[float]] = {}  # Both parts need them.
+_highest: dict[str, list[float]] = {}  # Both sections need them.
 
 
 def _highest_rates(running: Sequence[Running], searches: int) -> dict[str, list[float]]:

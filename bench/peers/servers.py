@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from typing import Any
 from bench.peers import engine
 from harness.colocation import model_config
 from harness.models import Model
+from harness.ports import free_port
 from harness.product import ROOT, Server, datatype_of, wait_until
 
 OURS = "cotenant"
@@ -60,10 +60,8 @@ class Ours(Running):
     server: Server
 
 
-def _free_ports(*names: str) -> dict[str, int]:
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server((HOST, 0))) for _ in names]
-        return {name: one.getsockname()[1] for name, one in zip(names, sockets, strict=True)}
+def _free_ports() -> dict[str, int]:
+    return {"http": free_port(), "grpc": free_port()}
 
 
 @contextmanager
@@ -71,7 +69,7 @@ def cotenant(models: Sequence[Model], keys: Sequence[Mapping[str, Any]] = ()) ->
     """With its defaults, but for each model's `keys`."""
     keys = keys or [{}] * len(models)
     config = {"models": [model_config(m, **own) for m, own in zip(models, keys, strict=True)]}
-    ports = _free_ports("http", "grpc")
+    ports = _free_ports()
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(Path(folder), config, ["--grpc-port", ports["grpc"]], port=ports["http"]) as server,
@@ -175,7 +173,7 @@ def _is_ready(port: int, model: Model) -> bool:
 @contextmanager
 def peer(name: str, models: Sequence[Model], settings: Settings) -> Iterator[Running]:
     with tempfile.TemporaryDirectory() as folder:
-        running = Running(name, Path(folder), _free_ports("http", "grpc"), settings.transport)
+        running = Running(name, Path(folder), _free_ports(), settings.transport)
         command_for = _triton_command if name == "Triton" else _mlserver_command
         command = [str(word) for word in command_for(running, models, settings)]
         log = running.folder / "server.log"

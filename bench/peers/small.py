@@ -22,6 +22,9 @@ FOR_RATE = {
         Settings(2, batch=32),
         Settings(1, batch=32, delay_us=2000),
         Settings(2, batch=32, delay_us=2000),
+        Settings(2, batch=16, delay_us=2000),
+        Settings(2, batch=32, delay_us=5000),
+        Settings(3, batch=16, delay_us=2000),
     ],
     "MLServer": [
         Settings(0),
