@@ -11,6 +11,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror
   -Wno-error=invalid-pch -fpch-preprocess)
 
+# Another package would find this later, and the second configuration would then change every flag.
+set(THREADS_HAVE_PTHREAD_ARG FALSE CACHE BOOL "Whether to compile with -pthread")
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
