@@ -72,7 +72,8 @@ std::optional<Victim> MemoryPolicy::victim(Jobs& jobs) const {
   }
   if (largest == nullptr) return std::nullopt;
   const Duration grace = std::min(largest->grace, kGraceWhenShort);
-  if (host_.available < reserve_) {
+  // With no descriptor to spare, the host's memory cannot be read. That is no shortage of it.
+  if (host_.total > 0 && host_.available < reserve_) {
     return Victim{largest,
                   fmt::format("only {} of memory is free, and inference keeps {}",
                               format_bytes(host_.available), format_bytes(reserve_)),
