@@ -23,6 +23,14 @@ uint64_t signal_set_after(const std::string& status, const char* key) {
   return std::strtoull(status.c_str() + at + std::string_view(key).size(), nullptr, 16);
 }
 
+// A job may have more processes than we may have descriptors, and /proc must stay readable.
+Descriptor handle_on(pid_t pid) {
+  constexpr int kKeptFree = 32;
+  Descriptor handle(static_cast<int>(::syscall(kPidfdOpen, pid, 0)));
+  if (handle.get() >= ::sysconf(_SC_OPEN_MAX) - kKeptFree) return {};
+  return handle;
+}
+
 }  // namespace
 
 std::optional<ProcessStat> read_stat(const std::string& proc_folder) {
@@ -52,9 +60,7 @@ std::vector<std::pair<pid_t, ino_t>> list_ids(const std::string& folder) {
 }
 
 Process::Process(pid_t pid)
-    : pid_(pid),
-      folder_(fmt::format("/proc/{}", pid)),
-      handle_(static_cast<int>(::syscall(kPidfdOpen, pid, 0))) {}
+    : pid_(pid), folder_(fmt::format("/proc/{}", pid)), handle_(handle_on(pid)) {}
 
 bool Process::signal(int number) const {
   if (handle_) return ::syscall(kPidfdSendSignal, handle_.get(), number, nullptr, 0) == 0;
