@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "cli/serving.h"
 #include "cli/triton_flags.h"
 #include "device/resolve.h"
@@ -46,6 +48,8 @@ class Serve : public Command {
   }
 
   int run() override {
+    // A log or a cache that meets the limit on a file's size must not end the server.
+    std::signal(SIGXFSZ, SIG_IGN);
     if (log_format_ != "json") return serve();
     log::use_json();
     try {
