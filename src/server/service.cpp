@@ -1,12 +1,12 @@
 #include "server/service.h"
 
-#include <malloc.h>
-
+#include <algorithm>
 #include <future>
 
 #include "client/http_client.h"
 #include "device/gpus.h"
 #include "device/host.h"
+#include "server/heap.h"
 #include "server/jobs/registry.h"
 #include "server/lifecycle.h"
 #include "util/log.h"
@@ -31,7 +31,8 @@ struct Service::Parts {
                     return std::make_unique<Loader>(config, runtime, serving,
                                                     [this] { return free_memory(); });
                   }),
-        changes("lifecycle", [this] { return between_changes(); }) {}
+        changes("lifecycle",
+                [this] { return std::min(retry_upstreams(), heap.trim_when_quiet()); }) {}
 
   // Training gives its memory up before inference does.
   uint64_t free_memory() const {
@@ -44,7 +45,7 @@ struct Service::Parts {
     return registry ? registry->jobs() : std::vector<JobStatus>();
   }
 
-  Duration between_changes() {
+  Duration retry_upstreams() {
     if (!started || !lifecycle.awaits_upstreams()) return kNever;
     if (const Time began = clock_now(); began >= next_retry) {
       lifecycle.retry_awaited();
@@ -56,12 +57,14 @@ struct Service::Parts {
 
   // What a change frees is given back to the system before the change is said to be done.
   void change(std::function<void()> work, Done done) {
-    changes.post(std::move(work), [done = std::move(done)](const std::exception_ptr& failure) {
-      ::malloc_trim(0);
-      done(failure);
-    });
+    changes.post(std::move(work),
+                 [this, done = std::move(done)](const std::exception_ptr& failure) {
+                   if (!leaving) heap.trim();
+                   done(failure);
+                 });
   }
 
+  Heap heap;
   Config config;  // Its devices were resolved before the supervisor started this process.
   Options options;
   Gates gates;
