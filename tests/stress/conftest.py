@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+from settings import Settings
+
+from harness import product
+
+
+def pytest_addoption(parser):
+    parser.addoption("--minutes", type=float, default=0.5, help="how long the faults go on")
+    parser.addoption("--seed", type=int, default=1, help="chooses the faults and their order")
+    parser.addoption("--sanitizer", choices=["address", "thread"], help="test that build")
+    parser.addoption("--small-disk", type=Path, help="a mount of a few MiB that may be filled")
+
+
+@pytest.fixture
+def settings(request):
+    option = request.config.getoption
+    return Settings(
+        60 * option("minutes"), option("seed"), option("sanitizer"), option("small_disk")
+    )
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("COTENANT_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def sanitized(settings, tmp_path, monkeypatch):
+    """Swaps in a sanitizer's build, and fails the test if any of its processes made a report."""
+    if not settings.sanitizer:
+        yield
+        return
+    program = product.ROOT / f"build-{settings.sanitizer}" / "bin" / "cotenant"
+    monkeypatch.setattr(product, "COTENANT", program)
+    for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
+        monkeypatch.setenv(name, f"{os.environ.get(name, '')}:log_path={tmp_path / 'report'}")
+    yield
+    reports = [f"{file}:\n{file.read_text()[:6000]}" for file in tmp_path.glob("report.*")]
+    assert not reports, "\n".join(reports)

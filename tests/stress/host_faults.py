@@ -1,0 +1,87 @@
+"""What a machine does to a server."""
+
+import asyncio
+import errno
+import resource
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from client_faults import ask_once
+from job_faults import pause
+from jobs import Job
+
+LARGEST_DISK_TO_FILL = 64 << 20
+
+
+@contextmanager
+def limited(pid, kind, soft):
+    before = resource.prlimit(pid, kind)
+    resource.prlimit(pid, kind, (soft, before[1]))
+    try:
+        yield
+    finally:
+        resource.prlimit(pid, kind, before)
+
+
+@contextmanager
+def filled(disk):
+    size = shutil.disk_usage(disk).total
+    assert size <= LARGEST_DISK_TO_FILL, f"{disk} is too large to be the tests' own"
+    ballast = disk / "ballast"
+    with pytest.raises(OSError) as full:
+        ballast.write_bytes(bytes(size + 1))
+    assert full.value.errno == errno.ENOSPC
+    try:
+        yield
+    finally:
+        ballast.unlink()
+
+
+async def full_disk(rig, _rng):
+    with filled(rig.disk):
+        await asyncio.sleep(1.5)
+
+
+async def file_size_limit(rig, _rng):
+    """The log reaches it. A job's shared page counts as a file too, and still fits."""
+    size = max(rig.server.log.stat().st_size, 4096)
+    with limited(rig.server.process.pid, resource.RLIMIT_FSIZE, size):
+        await asyncio.sleep(1)
+
+
+def damage_cache(rig, rng, part):
+    for file in sorted(rig.zoo.cache.glob("profiles/*")):
+        content = file.read_bytes()
+        if rng.random() < part:
+            cut = content[: rng.randrange(len(content))]
+            content = rng.choice([b"", cut, cut + rng.randbytes(9), content.replace(b"1", b"9")])
+            rig.faults["damaged files of the cache"] += 1
+        (rig.cache / "profiles" / file.name).write_bytes(content)
+
+
+async def damaged_cache(rig, rng):
+    damage_cache(rig, rng, 0.7)
+    for verb in ("unload", "load"):
+        status, text = await rig.call(f"/v2/repository/models/spare/{verb}", b"")
+        assert status == 200, text
+    assert (await ask_once(rig, rig.zoo.question("spare", rng))).status == 200
+
+
+async def killed_server(rig, rng):
+    """One job is held as it dies. Its successor finds a damaged cache, and perhaps a full disk."""
+    async with Job(rig.server, "forking") as job:
+        await asyncio.sleep(rng.uniform(1, 3))
+        await pause(rig, job)
+        rig.kill()
+        assert await job.end() == 0
+    damage_cache(rig, rng, 0.3)
+    if rig.settings.small_disk and rng.random() < 0.5:
+        with filled(rig.disk):
+            await rig.start()
+    else:
+        await rig.start()
+
+
+def faults(settings):
+    return [file_size_limit, damaged_cache, *([full_disk] if settings.small_disk else [])]

@@ -1,0 +1,41 @@
+"""Changes of a model, good and bad, while clients are calling it."""
+
+import asyncio
+import json
+
+from client_faults import ask_once
+
+
+async def change(rig, verb):
+    return await rig.call(f"/v2/repository/models/changing/{verb}", b"")
+
+
+async def load(rig, rng):
+    version = rig.zoo.write_next_version()
+    status, text = await change(rig, "load")
+    if status == 400 and b"does not fit" in text:  # Other faults may be overloading the device.
+        rig.replies["load refused"] += 1
+        return
+    assert status == 200, text
+    rig.zoo.last_loaded = version
+    assert (await ask_once(rig, rig.zoo.question("changing", rng))).status == 200
+
+
+async def unload(rig, rng):
+    status, text = await change(rig, "unload")
+    assert status == 200, text
+    assert (await ask_once(rig, rig.zoo.question("changing", rng))).status == 404
+    await load(rig, rng)
+
+
+async def load_damaged_file(rig, rng):
+    before = await ask_once(rig, rig.zoo.question("changing", rng))
+    rig.zoo.changing_file.write_bytes(rng.choice([b"", rng.randbytes(100), b"\x08\x09\x3a\x7f"]))
+    status, text = await change(rig, "load")
+    assert status == 400 and "model.onnx" in json.loads(text)["error"], text
+    await asyncio.sleep(0.3)
+    assert (await ask_once(rig, rig.zoo.question("changing", rng))).status == before.status
+    await load(rig, rng)
+
+
+FAULTS = [load, unload, load_damaged_file]

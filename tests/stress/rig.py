@@ -1,0 +1,116 @@
+"""A server under stress, and the judge of its replies."""
+
+import asyncio
+import os
+import re
+import shutil
+from collections import Counter
+from contextlib import contextmanager
+
+from settings import PATIENCE_S
+from transports import connect, http_request
+
+from harness.product import Server
+
+# Every reason for which a valid request may go unserved, with its HTTP status.
+REFUSALS = {
+    "queue full": (503, "Exceeds maximum queue size"),
+    "late": (503, "could no longer meet its SLO"),
+    "expired": (503, "timeout expired"),
+    "loading": (503, "model 'changing' is still loading"),
+    "unloaded": (404, "model 'changing' is not loaded"),
+}
+
+
+class Inexcusable(AssertionError):
+    """A wrong answer, or a job left stopped: not even a kill of the server may cause these."""
+
+
+class Rig:
+    def __init__(self, folder, zoo, settings, log_on_disk=False):
+        self.folder, self.zoo, self.settings = folder, zoo, settings
+        folder.mkdir()
+        self.disk = (settings.small_disk or folder.parent) / f"disk-of-{folder.name}"
+        self.cache = self.disk / "cache"
+        shutil.copytree(zoo.cache, self.cache)
+        if log_on_disk:
+            (folder / "serve.log").symlink_to(self.disk / "serve.log")
+        self.replies = Counter()
+        self.faults = Counter()
+        self.kills = 0
+        self.up = asyncio.Event()
+        self.server = None
+
+    async def __aenter__(self):
+        await self.start()
+        return self
+
+    async def __aexit__(self, failure, *_):
+        status = self.server.stop()
+        log = self.server.log.read_text(errors="replace")
+        (self.folder / "last.log").write_text(log)
+        shutil.rmtree(self.disk)
+        if failure or status != 0:
+            print(f"The server's status is {status}. Its log ends:\n{log[-3000:]}")
+        assert failure or status == 0
+
+    async def start(self):
+        config = self.zoo.config()
+        # At SCHED_IDLE a job on a busy machine could not be told from a stopped one.
+        config |= {"planning": {"period_s": 2}, "training": {"os_priority": False, "grace_s": 1}}
+        arguments = ["--model-repository", self.zoo.repository]
+        if "grpc" not in self.settings.transports:
+            arguments += ["--allow-grpc", "false"]
+        env = os.environ | {"COTENANT_CACHE": str(self.cache)}
+        self.server = await asyncio.to_thread(Server, self.folder, config, arguments, env=env)
+        self.http = self.server.url.removeprefix("http://")
+        self.grpc = "".join(re.findall(r"gRPC at (\S+)\n", self.server.log.read_text()))
+        self.up.set()
+
+    def kill(self):
+        self.kills += 1
+        self.up.clear()
+        self.server.process.kill()
+        self.server.process.wait()
+
+    @contextmanager
+    def unless_killed(self):
+        """Excuses the failure of a client whose server was killed under it."""
+        kills = self.kills
+        try:
+            yield
+        except Exception as error:
+            if self.kills == kills or isinstance(error, Inexcusable):
+                raise
+            self.faults["cut short by a kill"] += 1
+
+    async def call(self, path, body=None):
+        """The status and the text of a request on a connection of its own."""
+        with await connect(self.http) as connection:
+            connection.send(http_request(path, body))
+            return (await connection.receive())[:2]
+
+    def judge(self, question, reply):
+        if reply.status == 200:
+            if reply.id != question.id or not question.is_right or not question.is_right(reply.y):
+                raise Inexcusable(f"{question} ({question.id}) got {reply}")
+            self.replies["right"] += 1
+            return
+        assert reply.id in ("", question.id), (question.id, reply)
+        allowed = REFUSALS | ({} if question.is_right else {"invalid": (400, "refused them")})
+        for kind, (status, words) in allowed.items():
+            if reply.status in (status, None) and re.search(words, reply.error):
+                self.replies[kind] += 1
+                return
+        raise AssertionError(f"{question} got {reply}")
+
+
+async def eventually(condition, what):
+    """Waits for an asynchronous function to give something true, and returns that."""
+    try:
+        async with asyncio.timeout(PATIENCE_S):
+            while not (result := await condition()):
+                await asyncio.sleep(0.05)
+    except TimeoutError:
+        raise AssertionError(f"waited {PATIENCE_S} s for {what}") from None
+    return result
