@@ -63,7 +63,8 @@ def damage_cache(rig, rng, part):
 async def damaged_cache(rig, rng):
     damage_cache(rig, rng, 0.7)
     for verb in ("unload", "load"):
-        status, text = await rig.call(f"/v2/repository/models/spare/{verb}", b"")
+        async with rig.model_files:
+            status, text = await rig.call(f"/v2/repository/models/spare/{verb}", b"")
         assert status == 200, text
     assert (await ask_once(rig, rig.zoo.question("spare", rng))).status == 200
 
@@ -83,5 +84,4 @@ async def killed_server(rig, rng):
         await rig.start()
 
 
-def faults(settings):
-    return [file_size_limit, damaged_cache, *([full_disk] if settings.small_disk else [])]
+FAULTS = [full_disk, file_size_limit, damaged_cache]

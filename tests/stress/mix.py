@@ -13,32 +13,40 @@ from jobs import Job
 from settings import PATIENCE_S
 
 
+# Each lane's faults, and the mean rest after each of them in seconds.
+LANES = {
+    "bystanders": (client_faults.BYSTANDERS, 0.01),
+    "clients": (client_faults.FAULTS, 0.2),
+    "rates": ([client_faults.http_surge], 5),
+    "models": (model_faults.FAULTS, 1),
+    "jobs": (job_faults.FAULTS[::2], 0.1),
+    "more_jobs": (job_faults.FAULTS[1::2], 0.1),
+    "host": (host_faults.FAULTS, 0.5),
+}
+
+
+def is_possible(fault, settings):
+    if fault is host_faults.full_disk:
+        return settings.small_disk is not None
+    return "grpc" in settings.transports or not fault.__name__.startswith("grpc")
+
+
 class Mix:
     """Each lane deals its faults one at a time, from a deck that the seed shuffles."""
 
-    def __init__(self, rig, kills_server):
-        def usable(faults):
-            has_grpc = "grpc" in rig.settings.transports
-            return [fault for fault in faults if has_grpc or not fault.__name__.startswith("grpc")]
-
-        host = host_faults.faults(rig.settings)
+    def __init__(self, rig, **other_lanes):
         self.rig = rig
-        # With the mean rest after each fault, in seconds.
+        self.essential = set(other_lanes or LANES)
         self.lanes = {
-            "bystanders": (usable(client_faults.BYSTANDERS), 0.01),
-            "clients": (usable(client_faults.FAULTS), 0.2),
-            "rates": ([client_faults.http_surge], 5),
-            "models": (model_faults.FAULTS, 0.5),
-            "jobs": (job_faults.FAULTS[::2], 0.1),
-            "more jobs": (job_faults.FAULTS[1::2], 0.1),
-            "host": ([host_faults.killed_server] if kills_server else host, 0.5),
+            name: ([fault for fault in faults if is_possible(fault, rig.settings)], rest_s)
+            for name, (faults, rest_s) in (LANES | other_lanes).items()
         }
         self.rngs = {name: random.Random(f"{rig.settings.seed} {name}") for name in self.lanes}
 
     async def run(self, seconds):
-        """Goes on for that long, and until every lane has been through its deck."""
+        """Goes on for that long, and until each fault of the essential lanes has been dealt."""
         self.end = time.monotonic() + seconds
-        self.unfinished = set(self.lanes)
+        self.unfinished = set(self.essential)
         async with Job(self.rig.server, "forking") as veteran:
             async with asyncio.TaskGroup() as group:
                 for name in self.lanes:

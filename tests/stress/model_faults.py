@@ -4,6 +4,10 @@ import asyncio
 import json
 
 from client_faults import ask_once
+from rig import slices_of
+
+# Each slice's units and streams.
+LAYOUTS = [[(2, 1)], [(2, 2)], [(1, 1), (1, 1)], [(1, 1)]]
 
 
 async def change(rig, verb):
@@ -11,7 +15,8 @@ async def change(rig, verb):
 
 
 async def load(rig, rng):
-    version = rig.zoo.write_next_version()
+    async with rig.model_files:
+        version = rig.zoo.write_next_version()
     status, text = await change(rig, "load")
     if status == 400 and b"does not fit" in text:  # Other faults may be overloading the device.
         rig.replies["load refused"] += 1
@@ -30,12 +35,21 @@ async def unload(rig, rng):
 
 async def load_damaged_file(rig, rng):
     before = await ask_once(rig, rig.zoo.question("changing", rng))
-    rig.zoo.changing_file.write_bytes(rng.choice([b"", rng.randbytes(100), b"\x08\x09\x3a\x7f"]))
+    async with rig.model_files:
+        rig.zoo.changing_file.write_bytes(rng.choice([b"", rng.randbytes(100), b"\x08\x09:\x7f"]))
     status, text = await change(rig, "load")
     assert status == 400 and "model.onnx" in json.loads(text)["error"], text
     await asyncio.sleep(0.3)
     assert (await ask_once(rig, rig.zoo.question("changing", rng))).status == before.status
     await load(rig, rng)
+
+
+async def new_slices(rig, rng):
+    """A load reads the saved plan again."""
+    present = [(each["units"], each["streams"]) for each in slices_of(rig.server)]
+    rig.zoo.write_plan(rig.plan, rng.choice([each for each in LAYOUTS if each != present]))
+    await load(rig, rng)
+    assert [(each["units"], each["streams"]) for each in slices_of(rig.server)] != present
 
 
 FAULTS = [load, unload, load_damaged_file]

@@ -27,7 +27,7 @@ class Inexcusable(AssertionError):
 
 
 class Rig:
-    def __init__(self, folder, zoo, settings, log_on_disk=False):
+    def __init__(self, folder, zoo, settings, log_on_disk=False, plan=None):
         self.folder, self.zoo, self.settings = folder, zoo, settings
         folder.mkdir()
         self.disk = (settings.small_disk or folder.parent) / f"disk-of-{folder.name}"
@@ -37,6 +37,8 @@ class Rig:
             (folder / "serve.log").symlink_to(self.disk / "serve.log")
         self.replies = Counter()
         self.faults = Counter()
+        self.plan = plan  # A saved plan's file, to keep to.
+        self.model_files = asyncio.Lock()  # A session that opens as its file is written fails.
         self.kills = 0
         self.up = asyncio.Event()
         self.server = None
@@ -61,6 +63,8 @@ class Rig:
         arguments = ["--model-repository", self.zoo.repository]
         if "grpc" not in self.settings.transports:
             arguments += ["--allow-grpc", "false"]
+        if self.plan:
+            arguments += ["--plan", self.plan]
         env = os.environ | {"COTENANT_CACHE": str(self.cache)}
         self.server = await asyncio.to_thread(Server, self.folder, config, arguments, env=env)
         self.http = self.server.url.removeprefix("http://")
@@ -103,6 +107,10 @@ class Rig:
                 self.replies[kind] += 1
                 return
         raise AssertionError(f"{question} got {reply}")
+
+
+def slices_of(server):
+    return server.status()["devices"][0]["slices"]
 
 
 async def eventually(condition, what):

@@ -3,8 +3,11 @@ import math
 import time
 
 import pytest
+from host_faults import file_size_limit, killed_server
 from mix import Mix
+from model_faults import LAYOUTS, new_slices
 from rig import Rig
+from settings import CORES
 from vitals import holdings_at_rest, pace_beside
 from zoo import Zoo
 
@@ -13,7 +16,10 @@ TOLERANCE = 0.05
 
 @pytest.fixture
 def zoo(tmp_path):
-    return Zoo(tmp_path / "models")
+    made = Zoo(tmp_path / "models", tmp_path.parent / "profiled")
+    if not made.cache.exists():
+        made.fill_cache()
+    return made
 
 
 def report(rig):
@@ -26,7 +32,22 @@ def test_servers_that_are_killed_amid_faults_give_no_wrong_answer_and_strand_no_
 ):
     async def scenario():
         async with Rig(tmp_path / "killed", zoo, settings) as rig:
-            await Mix(rig, kills_server=True).run(settings.seconds / 5)
+            await Mix(rig, host=([killed_server], 0.5)).run(0.15 * settings.seconds)
+            report(rig)
+            assert rig.server.metric("queued_requests") == 0
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.skipif(len(CORES) < 2, reason="one core can be sliced in only one way")
+def test_slices_that_are_cut_anew_amid_faults_lose_no_request(tmp_path, zoo, settings):
+    plan = tmp_path / "plan.json"
+    zoo.write_plan(plan, LAYOUTS[0])
+
+    async def scenario():
+        async with Rig(tmp_path / "sliced", zoo, settings, plan=plan) as rig:
+            lanes = {"models": ([new_slices], 0.1), "host": ([file_size_limit], 1)}
+            await Mix(rig, **lanes).run(0.1 * settings.seconds)
             report(rig)
             assert rig.server.metric("queued_requests") == 0
 
@@ -48,11 +69,10 @@ def test_a_server_that_lives_through_faults_ends_as_it_settled(tmp_path, zoo, se
             Rig(tmp_path / "control", zoo, settings) as control,
             Rig(tmp_path / "survivor", zoo, settings, log_on_disk=True) as rig,
         ):
-            mix = Mix(rig, kills_server=False)
-            settled = await stretch(mix, control, settings.seconds / 5)
-            ended = await stretch(mix, control, settings.seconds * 3 / 5)
+            mix = Mix(rig)
+            settled = await stretch(mix, control, 0.2 * settings.seconds)
+            ended = await stretch(mix, control, 0.55 * settings.seconds)
             report(rig)
-            print("Moves of slices:", rig.server.status()["replans"])
             assert rig.server.metric("queued_requests") == 0
             return settled, ended
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from client_faults import all_of, ask
-from rig import eventually
+from rig import eventually, slices_of
 from transports import connect
 from zoo import SLO_MS
 
@@ -45,8 +45,7 @@ async def holdings_at_rest(rig):
     """Once the plan has shrunk to one stream, and the heap has had time to be trimmed."""
 
     async def has_shrunk():
-        slices = rig.server.status()["devices"][0]["slices"]
-        return sum(each["streams"] for each in slices) == 1
+        return sum(each["streams"] for each in slices_of(rig.server)) == 1
 
     await eventually(has_shrunk, "the plan to shrink")
     seen = []

@@ -42,7 +42,7 @@ def near(expected):
 class Zoo:
     """The model `changing` adds a number to its input, and each new file of it a higher one."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, cache):
         folder.mkdir()
         self.files = tiny_models.write_all(folder)
         self.repository = folder / "repository"
@@ -52,9 +52,12 @@ class Zoo:
         light = onnxruntime.InferenceSession(self.files["light"])
         self.light_x = np.linspace(1, 40, 64, dtype=np.float32).reshape(-1, 1, 1)
         self.light_y = light.run(None, {"x": self.light_x})[0]
-        self.cache = folder / "cache"  # On a busy machine it stays empty.
+        self.cache = cache
+
+    def fill_cache(self):
+        """On a busy machine it stays empty."""
         self.cache.mkdir()
-        config = folder / "profiled.yaml"
+        config = self.cache.with_suffix(".yaml")
         config.write_text(json.dumps(self.config(), default=str))
         cotenant("profile", config, env=os.environ | {"COTENANT_CACHE": self.cache}, check=True)
 
@@ -85,6 +88,14 @@ class Zoo:
                 }
             ],
         }
+
+    def write_plan(self, file, layout):
+        """Every model is on every slice."""
+        stages = ["chain/double", "chain/negate"]
+        names = [model["name"] for model in self.config()["models"]] + ["changing", *stages]
+        models = [{"name": name, "batch": 4, "rate": 10} for name in names]
+        slices = [{"units": units, "streams": count, "models": models} for units, count in layout]
+        file.write_text(json.dumps({"version": 1, "devices": [{"slices": slices}]}))
 
     def write_next_version(self):
         self.last_written += 1
