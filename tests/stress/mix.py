@@ -12,7 +12,6 @@ import model_faults
 from jobs import Job
 from settings import PATIENCE_S
 
-
 # Each lane's faults, and the mean rest after each of them in seconds.
 LANES = {
     "bystanders": (client_faults.BYSTANDERS, 0.01),
