@@ -19,9 +19,11 @@ def parse_with_sections(
     return options
 
 
-def each_with_a_folder(names: Iterable[str]) -> Iterator[tuple[str, Path]]:
+def each_with_a_folder(
+    names: Iterable[str], note: str = " (measured)"
+) -> Iterator[tuple[str, Path]]:
     """Prints each one's heading, and gives it a temporary folder until the next."""
     for name in names:
-        print(f"\n== {name} (measured)\n", flush=True)
+        print(f"\n== {name}{note}\n", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             yield name, Path(folder)

@@ -18,7 +18,7 @@ def main() -> None:
         print("skipped: this needs two cores")
         return
     unwind_on_termination()
-    for name, folder in each_with_a_folder(options.sections):
+    for name, folder in each_with_a_folder(options.sections, note=""):
         SECTIONS[name](cores, folder)
 
 
