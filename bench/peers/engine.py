@@ -33,7 +33,7 @@ class Form:
         return f"{CORES // self.threads} x {self.threads} threads, batch {self.batch}"
 
 
-FORMS = [Form(threads, batch) for threads in sorted({1, CORES}) for batch in (1, 2, 4, 8, 16, 32)]
+FORMS = [Form(threads, batch) for threads in sorted({1, CORES}) for batch in (1, 4, 16, 32)]
 
 
 def output_of(model: Model) -> tuple[str, np.ndarray]:

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <stdexcept>
+#include <utility>
 
 #include "dialects.h"
 
@@ -61,11 +62,7 @@ class Grpc : public Dialect {
 
   void ask(std::string& out) override {
     const bool first = stream_ == 0;
-    if (first) {
-      out += "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-      add_frame(out, kSettings, 0, 0, big_endian(kInitialWindow, 2) + big_endian(kOwnWindow, 4));
-      add_frame(out, kWindowUpdate, 0, 0, big_endian(kOwnWindow, 4));
-    }
+    greet(out);
     stream_ += first ? 1 : 2;
     is_open_ = true;
     stream_window_ = initial_window_;
@@ -76,6 +73,7 @@ class Grpc : public Dialect {
   }
 
   std::optional<Answer> hear(std::string& in, std::string& out) override {
+    greet(out);
     const bool was_open = is_open_;
     std::string_view rest = in;
     while (rest.size() >= kFrameHead) {
@@ -92,6 +90,13 @@ class Grpc : public Dialect {
   }
 
  private:
+  void greet(std::string& out) {
+    if (std::exchange(has_greeted_, true)) return;
+    out += "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+    add_frame(out, kSettings, 0, 0, big_endian(kInitialWindow, 2) + big_endian(kOwnWindow, 4));
+    add_frame(out, kWindowUpdate, 0, 0, big_endian(kOwnWindow, 4));
+  }
+
   void send_data(std::string& out) {
     while (unsent_ > 0) {
       const int64_t room = std::min({window_, stream_window_, largest_frame_, unsent_});
@@ -141,6 +146,7 @@ class Grpc : public Dialect {
   std::string_view message_;
   std::string reply_;
   uint32_t stream_ = 0;
+  bool has_greeted_ = false;
   bool is_open_ = false;
   int64_t unsent_ = 0;
   int64_t received_ = 0;  // Since the server was last given more room.

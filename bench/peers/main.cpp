@@ -17,6 +17,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <utility>
 #include <vector>
 
 #include "dialects.h"
@@ -190,7 +191,8 @@ class Generator {
       if (count > 0) connection.in.append(buffer_.data(), count);
     } while (count == std::ssize(buffer_));
     Flow& flow = *connection.flow;
-    if (count == 0 && std::erase(flow.idle, &connection) == 0) {
+    if (count == 0) {
+      if (std::erase(flow.idle, &connection) > 0) return connection.socket.close();
       throw std::runtime_error("the server closed a connection without a reply");
     }
     const std::optional<Answer> answer = connection.dialect->hear(connection.in, connection.out);

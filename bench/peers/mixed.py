@@ -20,10 +20,9 @@ from harness.figures import Estimate, print_target, ratio_of_sums, table
 
 # Of the requests. Alone, each model's then take about a third of the engine's time.
 SHARES = (0.02, 0.03, 0.95)
-CONNECTIONS = 128
-LEAD_S = 2
+LEAD_S = 5  # For cotenant to follow a new rate.
 TRIAL_S = 4
-LOWEST, HIGHEST = 80.0 * CORES, 1280.0 * CORES  # Requests a second, in all.
+LOWEST, HIGHEST = 80.0 * CORES, 1600.0 * CORES  # Requests a second, in all.
 HALVINGS = 6
 CANDIDATES = {
     "Triton": [
@@ -31,12 +30,14 @@ CANDIDATES = {
         Settings(CORES),
         Settings(CORES, batch=16),
         Settings(1, batch=16, delay_us=3000),
+        Settings(1, batch=32, delay_us=7000),
+        Settings(CORES, batch=32, delay_us=5000),
         Settings(1, CORES, batch=16, spin=False),
+        Settings(1, CORES, batch=32, delay_us=5000, spin=False),
     ],
     "MLServer": [
         Settings(CORES, transport="grpc"),
-        Settings(3 * CORES, transport="grpc"),
-        Settings(3 * CORES, batch=16, delay_us=3000, transport="grpc"),
+        Settings(2 * CORES, batch=16, delay_us=3000, transport="grpc"),
     ],
 }
 
@@ -44,8 +45,9 @@ _models = functools.cache(workloads.mixed)
 
 
 def _offer(server: Running, rate: float, seed: int, lead_s: float) -> list[Result]:
+    """With connections enough for a third of a second without a reply."""
     flows = [
-        Flow(model, CONNECTIONS, share * rate, slo_ms)
+        Flow(model, 32 + round(share * rate / 3), share * rate, slo_ms)
         for model, share, slo_ms in zip(_models(), SHARES, MIXED_SLOS_MS, strict=True)
     ]
     return send(server, flows, TRIAL_S, lead_s, seed=seed)

@@ -4,9 +4,11 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from bench.peers import engine, servers
+from bench.peers.rounds import interleave, spread
 from bench.peers.servers import Running, Settings
 from harness.models import Model
 
@@ -38,10 +40,15 @@ def _best[T](
 
 
 def tuned_engine(options: Options, model: Model) -> engine.Form:
+    """Its forms differ by less than the machine's speed drifts, so they are tried in turns."""
+
+    @cache
+    def rates() -> dict[engine.Form, list[float]]:
+        arms = {form: partial(engine.rows_a_second, model, form, 0.7) for form in engine.FORMS}
+        return interleave(arms, 3)
+
     measure = f"{model.name}, requests a second"
-    return _best(
-        options, measure, "engine", engine.FORMS, lambda form: engine.rows_a_second(model, form, 1)
-    )
+    return _best(options, measure, "engine", engine.FORMS, lambda form: spread(rates()[form]).value)
 
 
 def tuned_peers(

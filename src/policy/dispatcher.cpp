@@ -120,7 +120,15 @@ int Dispatcher::choose(Time now) const {
     const Time deadline = account.lane.urgent_deadline();
     return deadline == kNever ? std::pair(kLate, account.paid_until) : std::pair(kTimely, deadline);
   };
-  return static_cast<int>(std::ranges::min_element(accounts_, {}, order) - accounts_.begin());
+  int chosen = 0;
+  std::pair<Rank, Time> first{kEmpty, kNever};
+  for (int lane = 0; lane < std::ssize(accounts_); ++lane) {
+    // With many models, most are ruled out by this, before their backlog is added up.
+    if (first.first == kTimely && accounts_[lane].lane.urgent_deadline() >= first.second) continue;
+    const std::pair<Rank, Time> own = order(accounts_[lane]);
+    if (own < first) first = own, chosen = lane;
+  }
+  return chosen;
 }
 
 Time Dispatcher::end_limit(const Account& chosen, Time now) const {

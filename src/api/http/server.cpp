@@ -37,6 +37,7 @@ constexpr size_t kLargestHeader = 64 << 10;
 // What of a body comes with its header is copied once more than the rest, so this is small.
 constexpr size_t kReadAtOnce = 4 << 10;
 constexpr int kCoresForEachThread = 8;
+constexpr int kUsualDescriptors = 4095;
 constexpr Duration kLinger = 10s;
 // So many connections over the limit are let in for a moment: to be told so, or to probe.
 constexpr int kSurplusConnections = 256;
@@ -150,8 +151,8 @@ std::string head_of(const Reply& reply, size_t length, wire::Coding coding, bool
   const bool binary = !reply.body.binary.empty();
   fmt::memory_buffer head;
   const auto end = fmt::appender(head);
-  fmt::format_to(end,
-      "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n{}",
+  fmt::format_to(
+      end, "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n{}",
       reply.status,
       std::string_view(beast::http::obsolete_reason(beast::http::int_to_status(reply.status))),
       binary ? "application/octet-stream" : reply.content_type, length,
@@ -433,6 +434,9 @@ struct Server::State {
 
 Server::Server(api::Protocol& protocol, Routes routes, Descriptor listener)
     : state_(std::make_unique<State>(protocol, routes)) {
+  // The kernel grows a threaded process's table of descriptors slowly, 10 ms or more each time that
+  // it doubles. That is done now, and not within the first burst of connections.
+  Descriptor(::fcntl(listener.get(), F_DUPFD_CLOEXEC, kUsualDescriptors)).close();
   const bool serves_all = routes == Routes::kAll;
   if (serves_all && protocol.access().tls) {
     state_->port.tls.emplace(make_tls_context(*protocol.access().tls));

@@ -1,11 +1,11 @@
 // The answers that describe the server and its models.
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "api/protocol/protocol.h"
 #include "repository/config_reply.h"
 #include "util/clock.h"
+#include "util/json.h"
 #include "util/log.h"
 
 namespace cotenant::api {
@@ -13,9 +13,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Answer answer_with(const Json& body) {
-  return {.text = body.dump(-1, ' ', false, Json::error_handler_t::replace)};
-}
+Answer answer_with(const Json& body) { return {.text = json_text(body)}; }
 
 std::string config_of(const Description& model) {
   return config_reply_json({model.spec.name, model.platform, model.signature, model.max_batch_size,

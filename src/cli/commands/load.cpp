@@ -1,6 +1,5 @@
 #include <atomic>
 #include <csignal>
-#include <nlohmann/json.hpp>
 
 #include "cli/command.h"
 #include "client/remote_model.h"
@@ -10,6 +9,7 @@
 #include "stats/latencies.h"
 #include "util/clock.h"
 #include "util/files.h"
+#include "util/json.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -183,9 +183,9 @@ class Load : public Command {
                                         {"p50_ms", stream.served.percentile_ms(50)},
                                         {"p99_ms", stream.served.percentile_ms(99)},
                                         {"errors", stream.errors()},
-                                        {"slo_ms", stream.slo_ms ? Json(*stream.slo_ms) : Json()}};
+                                        {"slo_ms", or_null(stream.slo_ms)}};
     }
-    fmt::print("{}\n", result.dump(2, ' ', false, Json::error_handler_t::replace));
+    fmt::print("{}\n", json_text(result, 2));
   }
 
   static void print_table(const std::vector<Stream>& streams) {
