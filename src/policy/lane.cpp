@@ -16,7 +16,11 @@ constexpr Duration kTrialInterval = std::chrono::seconds(1);
 }  // namespace
 
 Lane::Lane(const ModelSpec& spec, int cap, int streams, const Estimator& estimator)
-    : cap_(cap), streams_(streams), late_policy_(spec.late), max_wait_(spec.max_wait), estimator_(&estimator) {}
+    : cap_(cap),
+      streams_(streams),
+      late_policy_(spec.late),
+      max_wait_(spec.max_wait),
+      estimator_(&estimator) {}
 
 void Lane::add(const Request& request) {
   auto line = std::ranges::find_if(lines_, [&](const Line& candidate) {
@@ -89,8 +93,8 @@ void Lane::drop_timed_out(Time now, std::vector<Dropped>& dropped) {
 }
 
 // If the newest request could not make it after all the others, some must go. Letting the oldest go
-// serves as many, and those with time to spare: otherwise each batch would be aimed at its deadline,
-// and late whenever it ran a little long.
+// serves as many, and those with time to spare: otherwise each batch would be aimed at its
+// deadline, and late whenever it ran a little long.
 bool Lane::is_overbooked(const Line& line, Time now) const {
   return !line.timely.empty() && line.rows - line.timely.front().rows >= cap_ * streams_ &&
          now + time_for(line.rows, line.size) / streams_ > line.timely.back().deadline;

@@ -56,7 +56,8 @@ std::vector<std::unique_ptr<Stream>> Slices::open_streams(const Plan& plan,
         }
       }
       for (Seat& seat : seats_of(configured, first_unit, slice.size)) {
-        for (const Stream::Tenant& tenant : tenants) seats_by_model[tenant.model.get()].push_back(seat);
+        for (const Stream::Tenant& tenant : tenants)
+          seats_by_model[tenant.model.get()].push_back(seat);
         openings.push_back({slice_index, std::move(seat), tenants});
       }
       ++slice_index;

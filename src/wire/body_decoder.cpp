@@ -71,7 +71,8 @@ Tensor read_tensor(Object object, Parts& body) {
 std::vector<Tensor> read_tensors(const Object& root, std::string_view key, Parts& body) {
   std::vector<Tensor> tensors;
   for (const Json item : root.as<simdjson::dom::array>(key, "an array")) {
-    tensors.push_back(read_tensor(Object(item, std::string(key) + '[' + std::to_string(tensors.size()) + ']'), body));
+    tensors.push_back(read_tensor(
+        Object(item, std::string(key) + '[' + std::to_string(tensors.size()) + ']'), body));
   }
   if (body.binary.empty()) return tensors;
   throw InputError("{}: {} bytes after the JSON belong to no tensor's binary_data_size", key,

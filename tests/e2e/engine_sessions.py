@@ -87,7 +87,9 @@ def main(plugin, model, width, count, shares):
         assert engine.open(c.byref(opening), c.byref(session), error) == 0, error.value
         kind = engine.inputs(session).items[0].type
         ones = (c.c_float * width)(*[1] * width)
-        inputs = Tensors(c.pointer(Tensor(b"x", kind, 2, (c.c_int64 * 2)(1, width), ones, 4 * width)), 1)
+        inputs = Tensors(
+            c.pointer(Tensor(b"x", kind, 2, (c.c_int64 * 2)(1, width), ones, 4 * width)), 1
+        )
         names = (c.c_char_p * 1)(b"y")
         status = engine.run(session, inputs, names, 1, c.byref(outputs), c.byref(result), error)
         assert status == 0, error.value

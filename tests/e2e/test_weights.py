@@ -64,7 +64,9 @@ def test_a_second_slice_of_one_core_adds_no_weights(serve, wide, tmp_path):
         plan.write_text(json.dumps({"version": 1, "devices": devices}))
         model = {"name": "wide", "path": wide[0], "rate": 1, "max_batch": 1}
         profiles = tmp_path / "profiles.csv"
-        profiles.write_text("model,units,batch,latency_ms,streams\nwide,1,1,5,1\nwide,2,1,3,1\nwide,2,1,5,2\n")
+        profiles.write_text(
+            "model,units,batch,latency_ms,streams\nwide,1,1,5,1\nwide,2,1,3,1\nwide,2,1,5,2\n"
+        )
         cores = sorted(os.sched_getaffinity(0))[:2]
         server = serve(
             model,
