@@ -126,7 +126,8 @@ class Grpc : public Dialect {
     if (type == kReset || (type == kHeaders && (flags & kEndStream) != 0)) is_open_ = false;
     if (type != kData) return;
     reply_ += payload;
-    if ((received_ += std::ssize(payload)) < kOwnWindow / 2) return;
+    received_ += std::ssize(payload);
+    if (received_ < kOwnWindow / 2) return;
     add_frame(out, kWindowUpdate, 0, 0, big_endian(received_, 4));
     received_ = 0;
   }

@@ -20,7 +20,7 @@ from harness.figures import Estimate, print_target, ratio_of_sums, table
 
 # Of the requests. Alone, each model's then take about a third of the engine's time.
 SHARES = (0.02, 0.03, 0.95)
-LEAD_S = 5  # For cotenant to follow a new rate.
+LEAD_S = 4  # For cotenant to follow a new rate.
 TRIAL_S = 4
 LOWEST, HIGHEST = 80.0 * CORES, 1600.0 * CORES  # Requests a second, in all.
 HALVINGS = 6
