@@ -11,7 +11,10 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from gpu_check.changes import check_changes
 from gpu_check.colocation import compare_colocation
+from gpu_check.faults import check_faults
+from gpu_check.gating import check_gating
 from gpu_check.preparing import build_and_export, doctor
 from gpu_check.restart import check_restart
 from gpu_check.rig import Rig
@@ -21,17 +24,20 @@ from harness.product import unwind_on_termination
 
 Stage = tuple[str, Callable[[Rig], None]]
 
-# The comparisons need all of these, and not each other.
+# The trials need all of these, and not each other.
 PREPARATIONS: list[Stage] = [
     ("Building the LibTorch plug-in, and exporting models", build_and_export),
     ("doctor", doctor),
     ("Profiling", Rig.profile),
 ]
-COMPARISONS: list[Stage] = [
-    ("Answers, and slices against taking turns (measured)", compare_slices),
-    ("Beside training (measured)", compare_colocation),
-    ("The outer tier (measured)", check_restart),
-]
+TRIALS: dict[str, Stage] = {
+    "slices": ("Answers, and slices against taking turns (measured)", compare_slices),
+    "training": ("Beside training (measured)", compare_colocation),
+    "restart": ("The outer tier (measured)", check_restart),
+    "gate": ("A job's results behind the gate", check_gating),
+    "changes": ("Changes of models and plans (measured)", check_changes),
+    "faults": ("Faults (measured)", check_faults),
+}
 TO_END_IN_S = 20  # What is left for servers and trainers to end, when time runs out.
 KEPT = (".log", ".json", ".csv", ".yaml")
 
@@ -57,14 +63,14 @@ def run_stage(rig: Rig, stage: Stage, started: float) -> bool:
     return True
 
 
-def run_stages(rig: Rig, limit_s: int) -> bool:
+def run_stages(rig: Rig, trials: list[str], limit_s: int) -> bool:
     started = time.monotonic()
     signal.signal(signal.SIGALRM, out_of_time)
     signal.alarm(max(1, limit_s - TO_END_IN_S))
     try:
         if not all(run_stage(rig, stage, started) for stage in PREPARATIONS):
             return False
-        return sum(run_stage(rig, stage, started) for stage in COMPARISONS) == len(COMPARISONS)
+        return sum(run_stage(rig, TRIALS[name], started) for name in trials) == len(trials)
     except OutOfTime:
         print(f"FAILED: the check may take {limit_s} s, and ran out of time")
         return False
@@ -86,6 +92,7 @@ def main() -> int:
     parser.add_argument("--cpu", action="store_true", help="run every stage, briefly, on two cores")
     parser.add_argument("--out", type=Path, default=Path(), metavar="FOLDER", help="for the logs")
     parser.add_argument("--limit", type=int, default=480, metavar="SECONDS", help="default: 480")
+    parser.add_argument("--only", nargs="+", choices=TRIALS, help="the trials to run, in order")
     options = parser.parse_args()
     try:
         options.out.mkdir(parents=True, exist_ok=True)
@@ -99,7 +106,7 @@ def main() -> int:
         rig = Rig(CPU if options.cpu else GPU, Path(folder))
         os.environ["COTENANT_CACHE"] = str(rig.folder / "cache")
         try:
-            ran = run_stages(rig, options.limit)
+            ran = run_stages(rig, options.only or list(TRIALS), options.limit)
         except KeyboardInterrupt:
             ran = False
         keep_logs(rig.folder, options.out / "gpu-check-logs.tar.gz")

@@ -79,4 +79,4 @@ def doctor(rig: Rig) -> None:
         gpu = again["cuda"]["gpus"][0]
     if "problem" in gpu:
         raise RuntimeError(gpu["problem"])
-    rig.units = gpu["units"]
+    rig.uuid, rig.units = gpu["uuid"], gpu["units"]

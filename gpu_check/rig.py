@@ -20,6 +20,7 @@ class Rig:
     settings: Settings
     folder: Path
     models: list[Model] = field(default_factory=list)
+    uuid: str = ""
     units: int = 0
     mps_works: bool = False
     rows: list[dict[str, str]] = field(default_factory=list)  # Of the profile.

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+LOOKUP_ROWS = 8  # Of the table whose model is driven into a fault.
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -16,6 +18,7 @@ class Settings:
     turn_s: float
     trained: str
     training_batch: int
+    reloads: int
 
     @property
     def on_gpu(self) -> bool:
@@ -34,6 +37,7 @@ GPU = Settings(
     turn_s=4,
     trained="resnet50",
     training_batch=32,
+    reloads=12,
 )
 
 CPU = Settings(
@@ -48,6 +52,7 @@ CPU = Settings(
     turn_s=1,
     trained="stand-in",
     training_batch=4,
+    reloads=1,
 )
 
 BY_DEVICE = {settings.device: settings for settings in (GPU, CPU)}
