@@ -1,3 +1,4 @@
+#include "device/cuda/vitals_watch.h"
 #include "device/host.h"
 #include "server/metric_page.h"
 #include "server/reports.h"
@@ -49,11 +50,25 @@ void add_model(MetricPage& page, Endpoint& endpoint) {
        served.latency - served.queued - served.computing);
 }
 
+void add_gpu(MetricPage& page, const std::string& uuid, const nvml::Vitals& vitals) {
+  const auto gauge = [&](const char* name, const char* help, std::optional<double> value) {
+    if (value) page.gauge(name, help, {{"gpu_uuid", uuid}}, *value);
+  };
+  gauge("gpu_utilization", "The part of the time in which any kernel ran.", vitals.busy_fraction);
+  if (const auto& memory = vitals.memory) {
+    gauge("gpu_memory_total_bytes", "The GPU's memory, less the driver's.", memory->total);
+    gauge("gpu_memory_used_bytes", "What all processes hold of it.", memory->total - memory->free);
+  }
+  gauge("gpu_power_usage", "The GPU's power, in watts.", vitals.power_w);
+  gauge("gpu_power_limit", "The most that it may draw, in watts.", vitals.power_limit_w);
+}
+
 }  // namespace
 
 std::string triton_metrics(const Service& service) {
   MetricPage page("nv_");
   for (const auto& endpoint : service.catalog().endpoints()) add_model(page, *endpoint);
+  for (const auto& [uuid, vitals] : VitalsWatch::latest()) add_gpu(page, uuid, vitals);
   const HostMemory memory = host_memory();
   page.gauge("cpu_memory_total_bytes", "The machine's memory, or the container's.", {},
              memory.total);

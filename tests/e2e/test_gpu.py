@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,7 @@ from gpu_serving import (
 )
 from serving import post, tensor
 
-from harness.product import cotenant, cotenant_json
+from harness.product import cotenant, cotenant_json, wait_until
 
 NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -60,6 +61,22 @@ def test_slices_are_disjoint_and_batches_are_padded_to_warm_sizes(serve, fake, t
     device = server.status()["devices"][0]
     assert (device["kind"], device["units"], device["gpu"]["uuid"]) == ("cuda", 15, uuid(0))
     assert "GPU 0, 32 SMs" in cotenant("status", "--url", server.url).stdout
+
+
+def test_metrics_have_what_nvml_can_say_of_the_gpu(serve, fake, tmp_path):
+    gpu = fake()
+    server = serve("double", env=gpu.env, profiles=given_profiles(tmp_path, "double"))
+
+    def vitals():
+        page = server.request("/metrics")[2].decode()
+        found = re.findall(rf'^nv_gpu_(\w+){{gpu_uuid="{uuid(0)}"}} ([\d.]+)$', page, re.MULTILINE)
+        return {name: float(value) for name, value in found}
+
+    held = serving_process(server, gpu).memory_0
+    wait_until(lambda: vitals()["memory_used_bytes"] >= held > 0, "the model's memory to show")
+    assert vitals()["memory_total_bytes"] > 70 << 30
+    assert vitals()["power_usage"] == 71.25
+    assert "utilization" in vitals() and "power_limit" not in vitals()
 
 
 def test_each_caller_gets_its_own_rows_from_a_padded_batch(serve, fake, tmp_path):
@@ -258,3 +275,24 @@ def test_profile_measures_slices_memory_and_counters(fake, tmp_path, onnx_files,
     assert {row["device"] for row in rows} == {"Fake GPU 132"}
     assert {row["memory_mib"] for row in rows} <= {"64", "65"}
     assert {row.get("dram_util", "") for row in rows} == {"0.25" if gpm else ""}
+
+
+def test_a_slice_grows_with_its_rate_while_requests_are_served(serve, fake, tmp_path):
+    gpu = fake()
+    profiles = tmp_path / "profiles.csv"
+    profiles.write_text("model,units,batch,latency_ms\ndouble,1,1,40\ndouble,8,1,1\n")
+    server = serve(
+        {"name": "double", "slo_ms": 500, "rate": 1, "max_batch": 1},
+        env=gpu.env,
+        devices=[{"kind": "cuda", "slice_sizes": [1, 8]}],
+        profiles=profiles,
+        planning={"policy": "elastic"},
+    )
+
+    def sms_of_an_answer():
+        assert np.array_equal(server.infer("double", {"x": rows_of(1)})["y"], 2 * rows_of(1))
+        return gpu.runs()[-1].sms
+
+    assert sms_of_an_answer() == 8
+    wait_until(lambda: {sms_of_an_answer() for _ in range(20)} == {64}, "a larger slice")
+    assert serving_process(server, gpu).splits == 1

@@ -128,6 +128,19 @@ std::optional<double> busy_fraction(const std::string& uuid) {
   return percent.gpu / 100.0;
 }
 
+Vitals vitals(const std::string& uuid) {
+  Vitals found{busy_fraction(uuid), memory(uuid)};
+  nvmlDevice_t device = device_with(uuid);
+  unsigned milliwatts = 0;
+  if (NVML_CALL(nvmlDeviceGetPowerUsage, device, &milliwatts) == NVML_SUCCESS) {
+    found.power_w = milliwatts / 1000.0;
+  }
+  if (NVML_CALL(nvmlDeviceGetEnforcedPowerLimit, device, &milliwatts) == NVML_SUCCESS) {
+    found.power_limit_w = milliwatts / 1000.0;
+  }
+  return found;
+}
+
 Counters::Counters(std::string uuid)
     : uuid_(std::move(uuid)), first_sample_(take_sample(uuid_)), started_(clock_now()) {}
 

@@ -33,6 +33,14 @@ std::optional<std::map<pid_t, uint64_t>> memory_by_process(const std::string& uu
 // The part of the last sixth of a second, or more, in which any kernel ran.
 std::optional<double> busy_fraction(const std::string& uuid);
 
+struct Vitals {
+  std::optional<double> busy_fraction;
+  std::optional<Memory> memory;
+  std::optional<double> power_w;
+  std::optional<double> power_limit_w;
+};
+Vitals vitals(const std::string& uuid);
+
 // The GPU's counters (Hopper and later), from construction until they are read.
 class Counters {
  public:

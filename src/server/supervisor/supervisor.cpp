@@ -11,6 +11,7 @@
 
 #include "device/cuda/discovery.h"
 #include "device/cuda/fault_watch.h"
+#include "device/cuda/vitals_watch.h"
 #include "device/gpus.h"
 #include "job/mps/daemon.h"
 #include "util/clock.h"
@@ -224,6 +225,7 @@ int supervise(const Config& config, const std::filesystem::path& job_socket,
         std::string_view(error.what()).ends_with("CUDA_ERROR_MPS_SERVER_NOT_READY");
     throw;
   }
+  const VitalsWatch vitals(gpu_uuids(opened.devices));
   return serve(opened, {supervisor.state(), opened.devices});
 }
 
