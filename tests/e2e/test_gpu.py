@@ -280,7 +280,7 @@ def test_profile_measures_slices_memory_and_counters(fake, tmp_path, onnx_files,
 def test_a_slice_grows_with_its_rate_while_requests_are_served(serve, fake, tmp_path):
     gpu = fake()
     profiles = tmp_path / "profiles.csv"
-    profiles.write_text("model,units,batch,latency_ms\ndouble,1,1,40\ndouble,8,1,1\n")
+    profiles.write_text("model,units,batch,latency_ms\ndouble,1,1,40\ndouble,8,1,20\n")
     server = serve(
         {"name": "double", "slo_ms": 500, "rate": 1, "max_batch": 1},
         env=gpu.env,
@@ -290,7 +290,8 @@ def test_a_slice_grows_with_its_rate_while_requests_are_served(serve, fake, tmp_
     )
 
     def sms_of_an_answer():
-        assert np.array_equal(server.infer("double", {"x": rows_of(1)})["y"], 2 * rows_of(1))
+        slow = rows_of(1, first=555)  # It takes as long as the profile says.
+        assert np.array_equal(server.infer("double", {"x": slow})["y"], 2 * slow)
         return gpu.runs()[-1].sms
 
     assert sms_of_an_answer() == 8
