@@ -76,6 +76,11 @@ const Engine& Engine::for_model(const std::filesystem::path& model) {
   return onnx;
 }
 
+bool are_graphs_wanted() {
+  const char* setting = std::getenv("COTENANT_CUDA_GRAPHS");
+  return setting == nullptr || std::string_view(setting) != "0";
+}
+
 std::string Engine::identity() const { return api_->identity; }
 
 std::string Engine::why_no_gpu() const {

@@ -9,6 +9,7 @@
 
 #include "engine/seat.h"
 #include "tensor/tensor.h"
+#include "util/time.h"
 
 struct cotenant_engine;
 
@@ -42,6 +43,10 @@ class Engine {
   std::string platform_;
 };
 
+// Whether runs on a GPU are captured as graphs where they can be: unless $COTENANT_CUDA_GRAPHS is
+// 0.
+bool are_graphs_wanted();
+
 struct ModelFile {
   std::filesystem::path path;
 
@@ -73,7 +78,10 @@ class Session {
   void add_padded_size(std::span<const Tensor> inputs, const std::vector<std::string>& outputs);
   int64_t largest_padded_size() const { return padded_.empty() ? 0 : padded_.rbegin()->first; }
 
-  // Filler rows never reach the caller. Thread-safe.
+  // On a GPU, the part of the last run that went to launching.
+  Duration launch_time() const;
+
+  // Inputs may be scattered. Filler rows never reach the caller. Thread-safe.
   std::vector<Tensor> run(std::span<const Tensor> inputs,
                           const std::vector<std::string>& outputs) const;
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tensor/scattered.h"
+
 namespace cotenant {
 namespace {
 
@@ -11,7 +13,7 @@ Tensor filled(const Tensor& input, int64_t first, int64_t count, int64_t size) {
   const Tensor last = slice_rows(rows, count - 1, 1);
   std::vector<const Tensor*> parts(size - count + 1, &last);
   parts.front() = &rows;
-  return concatenate(parts);
+  return chained(parts);
 }
 
 Tensor joined(const std::vector<std::vector<Tensor>>& batches, size_t output) {

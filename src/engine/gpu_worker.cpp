@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "util/background.h"
+#include "util/log.h"
 #include "util/scheduling.h"
 #include "util/text.h"
 
@@ -19,11 +21,19 @@ bool is_out_of_memory(std::string_view error) {
                              [&](std::string_view sign) { return error.find(sign) != error.npos; });
 }
 
+void warn_once(const std::string& text) {
+  static std::mutex mutex;
+  static std::set<std::string> said;
+  const std::lock_guard lock(mutex);
+  if (said.insert(text).second) log::warn("{}", text);
+}
+
 }  // namespace
 
 GpuWorker::GpuWorker(const Seat& seat)
     : stream_(Gpu::with_uuid(seat.gpu).lease_stream(seat.first_unit, seat.units)),
-      staging_(*stream_),
+      runner_(*stream_),
+      captures_(are_graphs_wanted()),
       thread_(start_at_normal_priority([this] { take_orders(); })) {}
 
 GpuWorker::~GpuWorker() {
@@ -97,52 +107,51 @@ std::shared_ptr<const Instance> GpuWorker::open(const Engine& engine, const Mode
           }};
 }
 
-std::vector<Tensor> GpuWorker::run(const Instance& instance, std::span<const Tensor> inputs,
-                                   const std::vector<std::string>& outputs) {
+void GpuWorker::on_this_thread(const std::function<void()>& work) const {
   stream_->gpu().throw_if_faulted();
-  Order order([&] {
-    try {
-      return run_here(instance, inputs, outputs);
-    } catch (const std::exception&) {
-      settle();
-      throw;
-    }
-  });
-  std::future<std::vector<Tensor>> answer = order.get_future();
-  give(std::move(order));
-  return answer.get();
+  try {
+    stream_->gpu().enter();
+    work();
+  } catch (const std::exception&) {
+    settle();
+    throw;
+  }
 }
 
-std::vector<Tensor> GpuWorker::run_here(const Instance& instance, std::span<const Tensor> inputs,
-                                        const std::vector<std::string>& outputs) {
-  stream_->gpu().enter();
-  std::vector<cotenant_tensor> given = views_of(inputs);
-  std::vector<std::string_view> parts;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    given[i].on_gpu = instance.wants_on_gpu(inputs[i].name) ? 1 : 0;
-    if (given[i].on_gpu != 0) parts.push_back(inputs[i].data);
-  }
-  const std::vector<const void*> places = staging_.send(parts);
-  auto place = places.begin();
-  for (cotenant_tensor& input : given) {
-    if (input.on_gpu != 0) input.data = *place++;
-  }
+void GpuWorker::on_own_thread(const std::function<void()>& work) {
+  Order order([&] { on_this_thread(work); });
+  std::future<void> done = order.get_future();
+  give(std::move(order));
+  done.get();
+}
 
-  const Instance::Computed computed = instance.run(given, outputs);
-  parts.clear();
-  for (const size_t index : computed.on_gpu) parts.push_back(computed.tensors[index].data);
-  std::vector<std::string> fetched = staging_.fetch(parts);
+std::vector<Tensor> GpuWorker::run(const Instance& instance, std::span<const Tensor> inputs,
+                                   const std::vector<std::string>& outputs) {
+  const std::lock_guard lock(running_);
+  std::optional<std::vector<Tensor>> answer;
+  // A replay needs nothing of that thread's, and can take less time than waking it twice.
+  on_this_thread([&] { answer = runner_.try_replay(instance, inputs, outputs); });
+  if (!answer) on_own_thread([&] { answer = runner_.run(instance, inputs, outputs); });
+  return *std::move(answer);
+}
 
-  // Every output is copied, so that the engine's result is released here and not by a slow client.
-  std::vector<Tensor> tensors;
-  tensors.reserve(computed.tensors.size());
-  auto next = fetched.begin();
-  for (const Tensor& output : computed.tensors) {
-    const bool was_fetched = std::ranges::count(computed.on_gpu, tensors.size()) > 0;
-    tensors.push_back(Tensor::owning(output.name, output.type, output.shape,
-                                     was_fetched ? std::move(*next++) : std::string(output.data)));
+void GpuWorker::capture(const Instance& instance, const ModelFile& file,
+                        std::span<const Tensor> inputs, const std::vector<std::string>& outputs) {
+  if (!captures_ || !instance.may_be_captured()) return;
+  const std::lock_guard lock(running_);
+  try {
+    with_room([&] { on_own_thread([&] { runner_.capture(instance, inputs, outputs); }); });
+  } catch (const std::runtime_error& error) {
+    stream_->gpu().throw_if_faulted();
+    captures_ = is_out_of_memory(error.what());  // A smaller batch may still fit.
+    warn_once(fmt::format("{} is launched kernel by kernel, not as a CUDA graph: {}",
+                          file.path.string(), error.what()));
   }
-  return tensors;
+}
+
+void GpuWorker::forget_captures() {
+  stream_->gpu().look_for_fault();  // It also enters the context, without throwing.
+  runner_.forget_captures();
 }
 
 }  // namespace cotenant

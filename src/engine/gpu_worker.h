@@ -7,12 +7,11 @@
 #include <mutex>
 #include <thread>
 
-#include "device/cuda/staging.h"
-#include "engine/instance.h"
+#include "engine/gpu_runner.h"
 
 namespace cotenant {
 
-// A session's CUDA stream, its staging buffers, and the one thread that launches on it. Engines
+// A session's CUDA stream, its buffers and graphs, and the one thread that runs the engine. Engines
 // keep handles and plans for each thread, so what that thread has warmed stays warm from plan to
 // plan. And since no two sessions share any of this, one can load while another serves.
 class GpuWorker {
@@ -26,20 +25,31 @@ class GpuWorker {
   std::vector<Tensor> run(const Instance& instance, std::span<const Tensor> inputs,
                           const std::vector<std::string>& outputs);
 
+  // Later runs of that shape are replayed as a graph. If they cannot be, the log says why.
+  void capture(const Instance& instance, const ModelFile& file, std::span<const Tensor> inputs,
+               const std::vector<std::string>& outputs);
+
+  // Before the instances close, so that the graphs' memory goes with them.
+  void forget_captures();
+
+  Duration launch_time() const { return runner_.launch_time(); }
+
   // Tries `work` again for as long as it runs out of memory and jobs give some up.
   void with_room(const std::function<void()>& work);
 
  private:
-  using Order = std::packaged_task<std::vector<Tensor>()>;
+  using Order = std::packaged_task<void()>;
 
   void give(Order order);
   void take_orders();
-  std::vector<Tensor> run_here(const Instance& instance, std::span<const Tensor> inputs,
-                               const std::vector<std::string>& outputs);
+  void on_this_thread(const std::function<void()>& work) const;
+  void on_own_thread(const std::function<void()>& work);
   void settle() const;
 
   std::shared_ptr<GpuStream> stream_;
-  Staging staging_;
+  std::mutex running_;
+  GpuRunner runner_;
+  bool captures_;
   std::mutex mutex_;
   std::condition_variable ordered_;
   std::deque<Order> orders_;  // An empty one ends the thread.

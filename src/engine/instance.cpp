@@ -103,6 +103,12 @@ bool Instance::wants_on_gpu(std::string_view input) const {
       [&](const cotenant_tensor& item) { return item.on_gpu && item.name == input; });
 }
 
+std::shared_ptr<void> Instance::begin_capture() const {
+  char error[COTENANT_ERROR_BYTES] = "";
+  throw_unless_ok(api_.begin_capture(handle_.get(), error), error);
+  return {handle_.get(), api_.end_capture};
+}
+
 Instance::Computed Instance::run(std::span<const cotenant_tensor> inputs,
                                  const std::vector<std::string>& outputs) const {
   std::vector<const char*> names;

@@ -19,6 +19,10 @@ class Instance {
   bool keeps_one_shape() const;
   bool wants_on_gpu(std::string_view input) const;
 
+  // As in plugin.h. The capture ends when the result is let go.
+  bool may_be_captured() const { return api_.begin_capture != nullptr; }
+  std::shared_ptr<void> begin_capture() const;
+
   struct Computed {
     std::vector<Tensor> tensors;
     std::vector<size_t> on_gpu;  // The tensors whose data is an address on the GPU.

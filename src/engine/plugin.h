@@ -7,7 +7,7 @@
 // compiler, against libraries that the server never sees, so nothing of C++ crosses it.
 extern "C" {
 
-enum { COTENANT_ENGINE_VERSION = 2, COTENANT_ERROR_BYTES = 1024, COTENANT_NO_GPU = -1 };
+enum { COTENANT_ENGINE_VERSION = 3, COTENANT_ERROR_BYTES = 1024, COTENANT_NO_GPU = -1 };
 
 enum cotenant_status {
   COTENANT_OK,
@@ -100,6 +100,13 @@ struct cotenant_engine {
   int32_t (*run)(void* session, struct cotenant_tensors inputs, const char* const* output_names,
                  size_t output_count, struct cotenant_tensors* outputs, void** result, char* error);
   void (*release)(void* result);
+
+  // On a GPU, between these two calls the caller captures one `run` as a CUDA graph. It keeps that
+  // result, and replays the graph on the stream in place of runs with those shapes. So until close,
+  // the memory of that run may serve only other captured runs of the session. COTENANT_REFUSED
+  // says that a replay would not do, and is not followed by `end_capture`. Both may be null.
+  int32_t (*begin_capture)(void* session, char* error);
+  void (*end_capture)(void* session);
 };
 
 // The one symbol that a plug-in exports. Null if the engine cannot be loaded.

@@ -5,12 +5,14 @@
 #include "engine/filler.h"
 #include "engine/gpu_worker.h"
 #include "engine/instance.h"
+#include "tensor/scattered.h"
 
 namespace cotenant {
 namespace {
 
-// TorchScript watches the first run of a shape, and compiles during the second.
-constexpr int kWarmingRuns = 3;
+// Libraries choose their kernels in the first run of a shape, and settle their memory in the
+// second.
+constexpr int kWarmingRuns = 2;
 
 // A tensor with no elements may claim any number of rows, and each few of them are a run.
 constexpr int64_t kMostFixedBatches = 1 << 16;
@@ -24,7 +26,9 @@ Session::Session(const Engine& engine, ModelFile file, const Seat& seat)
       first_(gpu_ ? gpu_->open(engine_, file_)
                   : std::make_shared<Instance>(engine_, file_, seat.helper_cores(), nullptr)) {}
 
-Session::~Session() = default;
+Session::~Session() {
+  if (gpu_) gpu_->forget_captures();
+}
 
 Signature Session::signature() const {
   Signature signature = first_->signature();
@@ -44,6 +48,11 @@ std::vector<TensorSpec> Session::examples() const { return first_->examples(); }
 void Session::warm(std::span<const Tensor> inputs, const std::vector<std::string>& outputs) {
   check(gpu_ != nullptr, "only sessions on a GPU are warmed so");
   for (int i = 0; i < kWarmingRuns; ++i) gpu_->with_room([&] { run(inputs, outputs); });
+  if (file_.fixed_batch == 0) return gpu_->capture(*first_, file_, inputs, outputs);
+  run_filled(inputs, file_.fixed_batch, [&](std::span<const Tensor> batch) {
+    gpu_->capture(*first_, file_, batch, outputs);
+    return gpu_->run(*first_, batch, outputs);
+  });
 }
 
 void Session::add_padded_size(std::span<const Tensor> inputs,
@@ -54,6 +63,8 @@ void Session::add_padded_size(std::span<const Tensor> inputs,
   for (const Tensor& input : inputs) padded_inputs_.push_back(input.name);
   warm(inputs, outputs);
 }
+
+Duration Session::launch_time() const { return gpu_ ? gpu_->launch_time() : Duration::zero(); }
 
 std::vector<Tensor> Session::run(std::span<const Tensor> inputs,
                                  const std::vector<std::string>& outputs) const {
@@ -83,7 +94,10 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs,
 std::vector<Tensor> Session::run_on(const Instance& instance, std::span<const Tensor> inputs,
                                     const std::vector<std::string>& outputs) const {
   if (gpu_) return gpu_->run(instance, inputs, outputs);
-  return instance.run(views_of(inputs), outputs).tensors;
+  if (std::ranges::none_of(inputs, is_scattered)) {
+    return instance.run(views_of(inputs), outputs).tensors;
+  }
+  return instance.run(views_of(gathered({inputs.begin(), inputs.end()})), outputs).tensors;
 }
 
 }  // namespace cotenant

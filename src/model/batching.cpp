@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tensor/scattered.h"
+
 namespace cotenant {
 
 uint64_t shape_key(const std::vector<Tensor>& inputs) {
@@ -33,7 +35,7 @@ std::vector<Tensor> join_inputs(Requests requests) {
   std::vector<const Tensor*> parts(requests.size());
   for (size_t input = 0; input < requests.front()->size(); ++input) {
     for (size_t i = 0; i < requests.size(); ++i) parts[i] = &(*requests[i])[input];
-    joined.push_back(concatenate(parts));
+    joined.push_back(chained(parts));
   }
   return joined;
 }

@@ -14,6 +14,7 @@ using Requests = std::span<const std::vector<Tensor>* const>;
 // axis.
 uint64_t shape_key(const std::vector<Tensor>& inputs);
 
+// The result may be scattered.
 std::vector<Tensor> join_inputs(Requests requests);
 
 // Each request's own rows of a batch's outputs. Throws InputError if an output does not have one

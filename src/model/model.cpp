@@ -220,11 +220,9 @@ Model::Fit Model::fit_of(const std::vector<Tensor>& inputs) const {
 
 std::vector<Tensor> Model::run(const Session& session, const std::vector<Tensor>& inputs,
                                const std::vector<std::string>& outputs) const {
-  const bool are_ready =
-      !interface_.reshapes_inputs() && std::ranges::none_of(inputs, is_scattered);
-  std::vector<Tensor> answer = are_ready
-                                   ? session.run(inputs, outputs)
-                                   : session.run(interface_.to_model(gathered(inputs)), outputs);
+  std::vector<Tensor> answer = interface_.reshapes_inputs()
+                                   ? session.run(interface_.to_model(inputs), outputs)
+                                   : session.run(inputs, outputs);
   interface_.to_client(answer, inputs);
   return answer;
 }

@@ -58,8 +58,13 @@ double memory_in_use(const DeviceConfig& device) {
   return static_cast<double>(gpu.info().memory_bytes - gpu.free_memory());
 }
 
+struct TimedBatch {
+  ProfileRow row;
+  double launch_ms = 0;
+};
+
 // The mean latency of streams that run side by side, and what a GPU's counters say meanwhile.
-ProfileRow time_batch(const DeviceConfig& device, std::vector<TimedStream>& streams, int batch) {
+TimedBatch time_batch(const DeviceConfig& device, std::vector<TimedStream>& streams, int batch) {
   for (TimedStream& stream : streams) stream.batch = batch;
   std::optional<nvml::Counters> counters;
   if (device.spec.kind == DeviceKind::kCuda) counters.emplace(device.gpu.uuid);
@@ -68,13 +73,15 @@ ProfileRow time_batch(const DeviceConfig& device, std::vector<TimedStream>& stre
     least_time = std::max(least_time, nvml::Counters::kLeastTime);
   }
   ProfileRow row{.batch = batch};
+  double launch_ms = 0;
   for (const Timing& timing : time_streams(streams, 3, least_time)) {
     row.latency_ms += timing.typical_ms / static_cast<double>(streams.size());
+    launch_ms += timing.launch_ms / static_cast<double>(streams.size());
   }
   if (const auto dram = counters ? counters->dram_utilisation() : std::nullopt) {
     row.dram_util = rounded(*dram);
   }
-  return row;
+  return {row, launch_ms};
 }
 
 }  // namespace
@@ -132,8 +139,8 @@ std::string Profiler::conditions(const Model& model) const {
   }
   if (on_gpu()) {
     const GpuInfo& gpu = device_.gpu;
-    text += fmt::format(", on {} with {} SMs in units of {}, driver {}", gpu.name, gpu.sms,
-                        gpu.sms_per_unit, gpu.driver_version);
+    text += fmt::format(", on {} with {} SMs in units of {}, driver {}, graphs {}", gpu.name,
+                        gpu.sms, gpu.sms_per_unit, gpu.driver_version, are_graphs_wanted());
   }
   return text;
 }
@@ -185,6 +192,8 @@ std::vector<ProfileRow> Profiler::measure(Model& model) {
 // memory is counted from the same start for every size.
 std::vector<ProfileRow> Profiler::measure_size(Model& model, SliceSize size) const {
   ::malloc_trim(0);
+  // An engine may share that session's weights, and keeps freed memory while it has any.
+  if (on_gpu()) model.release_first_session();
   const double memory_before = memory_in_use(device_);
   std::vector<std::shared_ptr<Session>> sessions;
   std::vector<TimedStream> streams;
@@ -208,7 +217,12 @@ std::vector<ProfileRow> Profiler::measure_size(Model& model, SliceSize size) con
                 error.what());
       break;
     }
-    ProfileRow row = time_batch(device_, streams, batch);
+    auto [row, launch_ms] = time_batch(device_, streams, batch);
+    // Slices launch one at a time, so each can count only on its share of the time for that. Larger
+    // batches have the same launches, but may wait for the GPU among them.
+    if (batch == 1) {
+      row.latency_ms = std::max(row.latency_ms, launch_ms * device_.spec.units / size.units);
+    }
     memory = std::max(memory, memory_in_use(device_) - memory_before);
     const bool saves =
         rows.empty() ||

@@ -37,6 +37,7 @@ std::vector<Timing> time_streams(const std::vector<TimedStream>& streams, int le
   std::atomic<int> unfinished = static_cast<int>(streams.size());
   const auto time_one = [&](const TimedStream& stream) {
     std::vector<double> runs_ms;
+    std::vector<double> launches_ms;
     Duration least_cpu = kNever;
     try {
       if (!stream.seat.on_gpu()) pin_thread({stream.seat.cores.front()});
@@ -52,6 +53,7 @@ std::vector<Timing> time_streams(const std::vector<TimedStream>& streams, int le
         const Time start = clock_now();
         run();
         runs_ms.push_back(to_ms(clock_now() - start));
+        launches_ms.push_back(to_ms(stream.session->launch_time()));
         least_cpu = std::min(least_cpu, cpu_time(CLOCK_THREAD_CPUTIME_ID) - used);
       }
       for (--unfinished; unfinished > 0;) run();
@@ -59,7 +61,8 @@ std::vector<Timing> time_streams(const std::vector<TimedStream>& streams, int le
       --unfinished;
       throw;
     }
-    return Timing{middle_mean(std::move(runs_ms)), to_ms(least_cpu)};
+    return Timing{middle_mean(std::move(runs_ms)), to_ms(least_cpu),
+                  middle_mean(std::move(launches_ms))};
   };
   std::vector<std::future<Timing>> running;
   running.reserve(streams.size());

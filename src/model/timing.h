@@ -17,6 +17,7 @@ struct TimedStream {
 struct Timing {
   double typical_ms;    // The mean of the middle half of the runs.
   double least_cpu_ms;  // The processor time of the stream's own thread.
+  double launch_ms;     // On a GPU, the part of a typical run that goes to launching.
 };
 
 // Runs the streams side by side, each on a thread of its own, until all have been timed at least

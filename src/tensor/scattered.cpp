@@ -29,6 +29,18 @@ std::string joined(const Fragments& fragments) {
   return whole;
 }
 
+Fragments part_of(const Fragments& fragments, size_t begin, size_t end) {
+  Fragments part;
+  size_t at = 0;
+  for (const std::string_view fragment : fragments) {
+    const size_t from = std::max(at, begin);
+    const size_t to = std::min(at + fragment.size(), end);
+    if (from < to) part.push_back(fragment.substr(from - at, to - from));
+    at += fragment.size();
+  }
+  return part;
+}
+
 void place_data(Tensor& tensor, Fragments fragments, std::shared_ptr<const void> owner) {
   const size_t alignment = std::max<size_t>(element_size(tensor.type), 1);
   if (fragments.size() == 1 && reinterpret_cast<uintptr_t>(fragments[0].data()) % alignment == 0) {
@@ -47,6 +59,26 @@ bool is_scattered(const Tensor& tensor) {
 Fragments fragments_of(const Tensor& tensor) {
   if (!is_scattered(tensor)) return {tensor.data};
   return std::get_deleter<Scattered>(tensor.owner)->fragments;
+}
+
+Tensor chained(std::span<const Tensor* const> parts) {
+  Tensor whole{parts.front()->name, parts.front()->type, parts.front()->shape};
+  whole.shape[0] = 0;
+  Fragments fragments;
+  const auto owners = std::make_shared<std::vector<std::shared_ptr<const void>>>();
+  fragments.reserve(parts.size());
+  owners->reserve(parts.size());
+  for (const Tensor* part : parts) {
+    whole.shape[0] += part->shape[0];
+    owners->push_back(part->owner);
+    if (is_scattered(*part)) {
+      std::ranges::copy(fragments_of(*part), std::back_inserter(fragments));
+    } else {
+      fragments.push_back(part->data);
+    }
+  }
+  place_data(whole, std::move(fragments), owners);
+  return whole;
 }
 
 std::vector<Tensor> gathered(std::vector<Tensor> tensors) {

@@ -80,26 +80,17 @@ std::optional<std::vector<std::string_view>> split_bytes_elements(std::string_vi
 }
 
 Tensor concatenate(std::span<const Tensor* const> parts) {
-  const Tensor& first = *parts.front();
-  Shape shape = first.shape;
-  shape[0] = 0;
-  Fragments fragments;
-  fragments.reserve(parts.size());
-  for (const Tensor* part : parts) {
-    shape[0] += part->shape[0];
-    if (is_scattered(*part)) {
-      std::ranges::copy(fragments_of(*part), std::back_inserter(fragments));
-    } else {
-      fragments.push_back(part->data);
-    }
-  }
-  return Tensor::owning(first.name, first.type, std::move(shape), joined(fragments));
+  return gathered({chained(parts)}).front();
 }
 
 Tensor slice_rows(const Tensor& tensor, int64_t first, int64_t count) {
+  if (count == tensor.shape[0]) return tensor;
+  if (tensor.type == DataType::kBytes && is_scattered(tensor)) {
+    return slice_rows(gathered({tensor}).front(), first, count);
+  }
   Tensor part = tensor;
   part.shape[0] = count;
-  if (tensor.data.empty()) return part;
+  if (tensor.data.empty() && !is_scattered(tensor)) return part;
   const size_t row_elements = tensor.elements() / tensor.shape[0];
   size_t begin = first * row_elements * element_size(tensor.type);
   size_t end = (first + count) * row_elements * element_size(tensor.type);
@@ -112,7 +103,11 @@ Tensor slice_rows(const Tensor& tensor, int64_t first, int64_t count) {
     begin = offset_of(first * row_elements);
     end = offset_of((first + count) * row_elements);
   }
-  part.data = tensor.data.substr(begin, end - begin);
+  if (is_scattered(tensor)) {
+    place_data(part, part_of(fragments_of(tensor), begin, end), tensor.owner);
+  } else {
+    part.data = tensor.data.substr(begin, end - begin);
+  }
   return part;
 }
 

@@ -4,4 +4,4 @@ find_path(CUDA_HEADERS cudaTypedefs.h
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDA_HEADERS})
 
-cotenant_library(cuda PUBLIC cotenant::util PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+cotenant_library(cuda PUBLIC cotenant::tensor cotenant::util PRIVATE cuda_headers ${CMAKE_DL_LIBS})

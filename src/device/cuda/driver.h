@@ -5,29 +5,39 @@
 namespace cotenant {
 
 // Each function that is called, with the CUDA version that fixed its signature.
-#define COTENANT_DRIVER_FUNCTIONS(X) \
-  X(cuGetErrorName, 6000)            \
-  X(cuInit, 2000)                    \
-  X(cuDeviceGetCount, 2000)          \
-  X(cuDeviceGet, 2000)               \
-  X(cuDeviceGetName, 2000)           \
-  X(cuDeviceGetUuid, 11040)          \
-  X(cuDeviceTotalMem, 3020)          \
-  X(cuDeviceGetAttribute, 2000)      \
-  X(cuDevicePrimaryCtxRetain, 7000)  \
-  X(cuCtxSetCurrent, 4000)           \
-  X(cuStreamCreate, 2000)            \
-  X(cuStreamQuery, 2000)             \
-  X(cuMemGetInfo, 3020)              \
-  X(cuMemAlloc, 3020)                \
-  X(cuMemFree, 3020)                 \
-  X(cuMemHostAlloc, 2020)            \
-  X(cuMemFreeHost, 2000)             \
-  X(cuMemcpyHtoDAsync, 3020)         \
-  X(cuMemcpyDtoHAsync, 3020)         \
-  X(cuModuleLoadData, 2000)          \
-  X(cuModuleGetFunction, 2000)       \
-  X(cuModuleUnload, 2000)            \
+#define COTENANT_DRIVER_FUNCTIONS(X)    \
+  X(cuGetErrorName, 6000)               \
+  X(cuInit, 2000)                       \
+  X(cuDeviceGetCount, 2000)             \
+  X(cuDeviceGet, 2000)                  \
+  X(cuDeviceGetName, 2000)              \
+  X(cuDeviceGetUuid, 11040)             \
+  X(cuDeviceTotalMem, 3020)             \
+  X(cuDeviceGetAttribute, 2000)         \
+  X(cuDevicePrimaryCtxRetain, 7000)     \
+  X(cuCtxSetCurrent, 4000)              \
+  X(cuStreamCreate, 2000)               \
+  X(cuStreamQuery, 2000)                \
+  X(cuMemGetInfo, 3020)                 \
+  X(cuMemAlloc, 3020)                   \
+  X(cuMemFree, 3020)                    \
+  X(cuMemHostAlloc, 2020)               \
+  X(cuMemFreeHost, 2000)                \
+  X(cuMemcpyHtoDAsync, 3020)            \
+  X(cuMemcpyDtoHAsync, 3020)            \
+  X(cuPointerGetAttribute, 4000)        \
+  X(cuStreamBeginCapture, 10010)        \
+  X(cuStreamEndCapture, 10000)          \
+  X(cuGraphGetNodes, 10000)             \
+  X(cuGraphNodeGetType, 10000)          \
+  X(cuGraphMemcpyNodeGetParams, 10000)  \
+  X(cuGraphInstantiateWithFlags, 11040) \
+  X(cuGraphLaunch, 10000)               \
+  X(cuGraphDestroy, 10000)              \
+  X(cuGraphExecDestroy, 10000)          \
+  X(cuModuleLoadData, 2000)             \
+  X(cuModuleGetFunction, 2000)          \
+  X(cuModuleUnload, 2000)               \
   X(cuLaunchKernel, 4000)
 
 #define COTENANT_GREEN_FUNCTIONS(X)     \

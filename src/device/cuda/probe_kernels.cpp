@@ -80,7 +80,7 @@ std::set<int> ProbeKernels::sms_used(const GpuStream& stream) const {
                                ids.size() * sizeof(int32_t));
   gpu_.enter();
   Staging staging(stream);
-  const void* on_gpu = staging.send({&unset, 1}).front();
+  const void* on_gpu = staging.send(std::vector<Fragments>{{unset}}).front();
   launch(module_, stream, kStay, static_cast<int>(ids.size()), on_gpu);
   const std::string_view written(static_cast<const char*>(on_gpu), unset.size());
   std::memcpy(ids.data(), staging.fetch({&written, 1}).front().data(), unset.size());

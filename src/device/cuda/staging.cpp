@@ -11,11 +11,15 @@ namespace {
 // What cuMemAlloc gives, and so what kernels may assume of a tensor.
 constexpr size_t kAlignment = 256;
 
+size_t size_of(std::string_view part) { return part.size(); }
+using cotenant::size_of;
+
 // Where each part starts, and then where the last one ends.
-std::vector<size_t> offsets_of(std::span<const std::string_view> parts) {
+template <typename Part>
+std::vector<size_t> offsets_of(std::span<const Part> parts) {
   std::vector<size_t> offsets = {0};
-  for (const std::string_view part : parts) {
-    offsets.push_back(offsets.back() + (part.size() + kAlignment - 1) / kAlignment * kAlignment);
+  for (const Part& part : parts) {
+    offsets.push_back(offsets.back() + (size_of(part) + kAlignment - 1) / kAlignment * kAlignment);
   }
   return offsets;
 }
@@ -53,14 +57,16 @@ char* Staging::at_least(Buffer& buffer, size_t bytes) {
   return buffer.blocks.back();
 }
 
-std::vector<const void*> Staging::send(std::span<const std::string_view> parts) {
+std::vector<const void*> Staging::send(std::span<const Fragments> parts, const void* block) {
   const std::vector<size_t> offsets = offsets_of(parts);
   char* host = at_least(outbound_, offsets.back());
-  const char* gpu = at_least(arrived_, offsets.back());
+  const char* gpu =
+      block != nullptr ? static_cast<const char*>(block) : at_least(arrived_, offsets.back());
   std::vector<const void*> places;
   places.reserve(parts.size());
   for (size_t i = 0; i < parts.size(); ++i) {
-    std::ranges::copy(parts[i], host + offsets[i]);
+    char* next = host + offsets[i];
+    for (const std::string_view piece : parts[i]) next = std::ranges::copy(piece, next).out;
     places.push_back(gpu + offsets[i]);
   }
   if (offsets.back() > 0) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/cuda/gpu.h"
+#include "tensor/scattered.h"
 
 namespace cotenant {
 
@@ -20,7 +21,8 @@ class Staging {
   Staging& operator=(const Staging&) = delete;
 
   // Queues the copies, and returns where each part will be on the GPU until the next call.
-  std::vector<const void*> send(std::span<const std::string_view> parts);
+  // For the places of an earlier call with such sizes, `block` is its first.
+  std::vector<const void*> send(std::span<const Fragments> parts, const void* block = nullptr);
 
   // Copies parts of the GPU's memory once the stream's work is done, and waits for that.
   std::vector<std::string> fetch(std::span<const std::string_view> parts);

@@ -16,7 +16,7 @@ execute_process(COMMAND ${PYTHON} ${PROJECT_SOURCE_DIR}/describe_torch.py
 if(failed)
   message(FATAL_ERROR "${PYTHON} has no PyTorch with C++ headers; name another with -DPYTHON=")
 endif()
-list(POP_FRONT found version headers libraries cxx11_abi torchvision)
+list(POP_FRONT found version headers libraries cxx11_abi torchvision cuda_headers)
 if(version VERSION_LESS 2.4)
   message(FATAL_ERROR "PyTorch ${version} is older than 2.4")
 endif()
@@ -38,6 +38,12 @@ set_source_files_properties(operators.cpp PROPERTIES
 target_link_libraries(engine-torch PRIVATE -Wl,-z,defs -Wl,--no-as-needed
   ${libraries}/libtorch.so ${libraries}/libtorch_cpu.so ${libraries}/libc10.so
   ${CMAKE_DL_LIBS} pthread)
+if(cuda_headers AND EXISTS ${libraries}/libc10_cuda.so)
+  message(STATUS "CUDA's headers, for graphs, in ${cuda_headers}")
+  target_include_directories(engine-torch SYSTEM PRIVATE ${cuda_headers})
+  target_compile_definitions(engine-torch PRIVATE COTENANT_HAS_CUDA_HEADERS)
+  target_link_libraries(engine-torch PRIVATE ${libraries}/libc10_cuda.so)
+endif()
 set_target_properties(engine-torch PROPERTIES
   PREFIX ""
   CXX_STANDARD 20

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <span>
 
+#include "engine/torch/graph_pool.h"
 #include "engine/torch/interface.h"
 #include "engine/torch/team.h"
 
@@ -29,6 +30,7 @@ struct Session {
   std::vector<cotenant_tensor> inputs;
   std::vector<cotenant_tensor> outputs;
   std::vector<cotenant_tensor> examples;
+  std::shared_ptr<GraphPool> pool;
 };
 
 struct Result {
@@ -165,6 +167,21 @@ int32_t run(void* handle, cotenant_tensors inputs, const char* const* output_nam
   });
 }
 
+int32_t begin_capture(void* handle, char* error) {
+  return guarded(error, [&] {
+    Session& session = session_of(handle);
+    const std::string& why_not = session.model->script->why_not_replayable();
+    if (!why_not.empty()) throw Refusal(why_not);
+    if (!session.pool) session.pool = GraphPool::of(session.place);
+    session.pool->begin_capture();
+  });
+}
+
+void end_capture(void* session) {
+  char unheard[COTENANT_ERROR_BYTES];
+  guarded(unheard, [&] { session_of(session).pool->end_capture(); });
+}
+
 }  // namespace
 }  // namespace cotenant::libtorch
 
@@ -172,7 +189,8 @@ int32_t run(void* handle, cotenant_tensors inputs, const char* const* output_nam
   using namespace cotenant::libtorch;
   const cotenant_engine* loaded = nullptr;
   guarded(error, [&] {
-    static const std::string identity = start_library();
+    static const std::string identity =
+        start_library() + (GraphPool::why_unavailable().empty() ? ", with graphs" : "");
     static const cotenant_engine engine = [] {
       cotenant_engine made{.version = COTENANT_ENGINE_VERSION, .identity = identity.c_str()};
       made.check_gpu = [](char* reason) { return guarded(reason, check_cuda); };
@@ -183,6 +201,8 @@ int32_t run(void* handle, cotenant_tensors inputs, const char* const* output_nam
       made.examples = [](void* session) { return view(session_of(session).examples); };
       made.run = run;
       made.release = [](void* result) { delete static_cast<Result*>(result); };
+      made.begin_capture = begin_capture;
+      made.end_capture = end_capture;
       return made;
     }();
     loaded = &engine;

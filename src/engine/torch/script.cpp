@@ -19,11 +19,6 @@
 #include "engine/torch/errors.h"
 #include "engine/torch/operators.h"
 
-#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 209
-#include <c10/core/CachingDeviceAllocator.h>
-#define COTENANT_CAN_EMPTY_CACHE
-#endif
-
 namespace cotenant::libtorch {
 namespace {
 
@@ -163,14 +158,21 @@ Arguments read_traced(caffe2::serialize::PyTorchStreamReader& file) {
   return traced;
 }
 
-bool sets_attributes(const torch::jit::Block& block) {
+bool has_node(const torch::jit::Block& block, bool (*matches)(const torch::jit::Node&)) {
   for (const torch::jit::Node* node : block.nodes()) {
-    if (node->kind() == c10::prim::SetAttr) return true;
+    if (matches(*node)) return true;
     for (const torch::jit::Block* inner : node->blocks()) {
-      if (sets_attributes(*inner)) return true;
+      if (has_node(*inner, matches)) return true;
     }
   }
   return false;
+}
+
+bool sets_attribute(const torch::jit::Node& node) { return node.kind() == c10::prim::SetAttr; }
+
+// Attention counts as random for its dropout, which evaluation leaves at zero.
+bool is_random(const torch::jit::Node& node) {
+  return node.isNondeterministic() && node.kind() != c10::aten::scaled_dot_product_attention;
 }
 
 bool may_write_inputs(const std::shared_ptr<torch::jit::Graph>& graph) {
@@ -352,12 +354,6 @@ void check_cuda() {
   if (!at::hasCUDA()) throw std::runtime_error("PyTorch " TORCH_VERSION " finds no GPU to use");
 }
 
-void release_unused_gpu_memory() {
-#ifdef COTENANT_CAN_EMPTY_CACHE
-  c10::getDeviceAllocator(at::kCUDA)->emptyCache();
-#endif
-}
-
 void introduce_thread() { at::get_num_threads(); }
 
 struct Script::Loaded {
@@ -397,7 +393,9 @@ Script::Script(const std::string& path, Place place) {
     const auto graph = loaded_->module.get_method("forward").graph()->copy();
     torch::jit::Inline(*graph);
     loaded_->writes_inputs = may_write_inputs(graph);
-    loaded_->has_state = sets_attributes(*graph->block());
+    loaded_->has_state = has_node(*graph->block(), sets_attribute);
+    if (loaded_->has_state) why_not_replayable_ = "it assigns to its own attributes";
+    if (has_node(*graph->block(), is_random)) why_not_replayable_ = "it draws random numbers";
     finish(place);  // Other streams will read the weights.
   });
 }

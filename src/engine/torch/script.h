@@ -11,9 +11,6 @@ std::string start_library();
 // Throws unless this PyTorch can use a GPU.
 void check_cuda();
 
-// Gives the driver the GPU memory that PyTorch keeps for reuse. It waits for the whole device.
-void release_unused_gpu_memory();
-
 // PyTorch sets a thread's OpenMP team size when it first meets the thread. This gets that over
 // with.
 void introduce_thread();
@@ -49,6 +46,9 @@ class Script {
   // Its first few weights, which say something of what it takes.
   const std::vector<Value>& first_weights() const { return first_weights_; }
 
+  // Empty if a CUDA graph of one run would do what later runs do, as far as the code shows.
+  const std::string& why_not_replayable() const { return why_not_replayable_; }
+
   // What `forward` returns, with containers flattened in order. A value has a name if it had a key
   // or a field, and no type if the protocol cannot carry it. On a GPU the work is only queued.
   std::vector<Value> forward(const Arguments& arguments, Place place) const;
@@ -63,6 +63,7 @@ class Script {
   std::vector<Parameter> parameters_;
   Arguments traced_;
   std::vector<Value> first_weights_;
+  std::string why_not_replayable_;
 };
 
 }  // namespace cotenant::libtorch

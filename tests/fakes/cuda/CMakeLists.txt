@@ -14,6 +14,10 @@ endfunction()
 fake_library(fake-cuda cuda devices.cpp memory.cpp work.cpp)
 fake_library(fake-nvml nvidia-ml nvml.cpp)
 
+fake_library(fake-engine engine engine.cpp)
+target_include_directories(fake-engine PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fake-engine PRIVATE fake-cuda)
+
 find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 fake_library(fake-onnxruntime onnxruntime-cuda onnxruntime.cpp)
 target_include_directories(fake-onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})

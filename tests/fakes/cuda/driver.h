@@ -23,12 +23,19 @@ struct CUctx_st {
   CUstream legacy_stream = nullptr;
 };
 
+struct CUgraphNode_st {
+  CUdeviceptr to;
+  CUdeviceptr from;
+};
+
 struct CUgraph_st {
   CUstreamCaptureMode mode;
   int64_t thread;
   bool capturing = true;
   bool invalidated = false;
   int64_t nanoseconds = 0;  // On the SMs of the stream that captured it, whoever launches it.
+  std::vector<std::function<void()>> effects;
+  std::deque<CUgraphNode_st> copies;  // The only nodes that it shows.
 };
 
 struct CUstream_st {

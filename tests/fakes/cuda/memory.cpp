@@ -66,6 +66,7 @@ char* either_side(CUdeviceptr address, size_t bytes) {
 void copy(const char* entry, CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   note_entry(entry);
   if (bytes == 0) return;
+  if (stream->capture != nullptr) stream->capture->copies.push_back({to, from});
   enqueue(stream, kCopyLatency + static_cast<int64_t>(bytes) / kBytesPerNanosecond,
           [target = either_side(to, bytes), source = either_side(from, bytes), bytes] {
             std::memmove(target, source, bytes);
@@ -175,6 +176,15 @@ char* behind(CUdeviceptr address, size_t bytes) {
 using namespace fake;
 
 extern "C" {
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  return call([&] {
+    const bool is_device = (address & kOnDevice) != 0;
+    require(attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+    require(is_device || holds(pinned_blocks, address, 1));
+    *static_cast<CUmemorytype*>(value) = is_device ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+  });
+}
 
 CUresult cuDriverGetVersion(int* version) {
   *version = settings().version;

@@ -3,7 +3,7 @@
 // take their time on the session's stream. Name it in $COTENANT_ONNXRUNTIME.
 //
 // A row is 32 blocks of a kernel that takes `wave_us`. A float input that starts with 666 faults,
-// and one that starts with 777 hangs. Each run adds a line to the file `runs`:
+// with 777 hangs, and with 555 takes 20 ms a wave. Each run adds a line to the file `runs`:
 // "SESSION THREAD ROWS GPU FIRST_SM SMS".
 
 #include <dlfcn.h>

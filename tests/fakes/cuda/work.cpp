@@ -197,6 +197,7 @@ void enqueue(CUstream stream, int64_t nanoseconds, std::function<void()> effect)
   if (stream->capture != nullptr) {
     require(!stream->capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     stream->capture->nanoseconds += nanoseconds;
+    if (effect) stream->capture->effects.push_back(std::move(effect));
     return;
   }
   const int gpu = stream->context->gpu;
@@ -399,9 +400,33 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
 FAKE_BOTH(cuGraphLaunch, cuGraphLaunch_ptsz, (CUgraphExec executable, CUstream handle), {
   note_entry(entry);
   CUstream stream = resolve(handle, per_thread);
-  enqueue(stream, reinterpret_cast<CUgraph>(executable)->nanoseconds, nullptr);
+  CUgraph graph = reinterpret_cast<CUgraph>(executable);
+  enqueue(stream, graph->nanoseconds, [graph] {
+    for (const std::function<void()>& effect : graph->effects) effect();
+  });
   count_launch(stream);
 })
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  return call([&] {
+    require(nodes == nullptr || *count > 0);
+    *count = nodes == nullptr ? graph->copies.size() : std::min(*count, graph->copies.size());
+    for (size_t i = 0; nodes != nullptr && i < *count; ++i) nodes[i] = &graph->copies[i];
+  });
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode /*node*/, CUgraphNodeType* type) {
+  return call([&] { *type = CU_GRAPH_NODE_TYPE_MEMCPY; });
+}
+
+CUresult cuGraphMemcpyNodeGetParams(CUgraphNode node, CUDA_MEMCPY3D* copy) {
+  return call([&] {
+    *copy = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+             .srcDevice = node->from,
+             .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+             .dstDevice = node->to};
+  });
+}
 
 CUresult cuGraphDestroy(CUgraph graph) {
   return call([&] { require(graph != nullptr); });

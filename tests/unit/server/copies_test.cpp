@@ -2,6 +2,7 @@
 
 #include "api/grpc/fields.h"
 #include "api/grpc/messages.h"
+#include "engine/filler.h"
 #include "model/batching.h"
 #include "util/error.h"
 #include "wire/infer_body.h"
@@ -27,7 +28,14 @@ bool lies_within(const Tensor& tensor, std::string_view received) {
 void expect_right_alone_and_batched(const Tensor& tensor) {
   const std::vector<Tensor> request = {tensor};
   EXPECT_EQ(gathered(request)[0].data, some_bytes());
-  EXPECT_EQ(join_inputs(std::vector{&request, &request})[0].data, some_bytes() + some_bytes());
+  const std::vector<Tensor> batch = join_inputs(std::vector{&request, &request});
+  EXPECT_EQ(gathered(batch)[0].data, some_bytes() + some_bytes());
+  // Nor does filling the batch up copy anything.
+  run_filled(batch, 3, [&](std::span<const Tensor> filled) {
+    EXPECT_EQ(fragments_of(filled[0]).back().end(), fragments_of(tensor).back().end());
+    EXPECT_EQ(gathered({filled[0]})[0].data, some_bytes() + some_bytes() + some_bytes());
+    return std::vector<Tensor>();
+  });
 }
 
 std::string varint(size_t number) {
