@@ -15,6 +15,7 @@ from gpu_check.changes import check_changes
 from gpu_check.colocation import compare_colocation
 from gpu_check.faults import check_faults
 from gpu_check.gating import check_gating
+from gpu_check.graphs import check_graphs
 from gpu_check.preparing import build_and_export, doctor
 from gpu_check.restart import check_restart
 from gpu_check.rig import Rig
@@ -35,6 +36,7 @@ TRIALS: dict[str, Stage] = {
     "training": ("Beside training (measured)", compare_colocation),
     "restart": ("The outer tier (measured)", check_restart),
     "gate": ("A job's results behind the gate", check_gating),
+    "graphs": ("Models that a CUDA graph could get wrong", check_graphs),
     "changes": ("Changes of models and plans (measured)", check_changes),
     "faults": ("Faults (measured)", check_faults),
 }

@@ -42,7 +42,8 @@ def start_arms(rig: Rig, stack: ExitStack, mps: Path | None) -> tuple[dict[str, 
         return stack.enter_context(rig.serve(name, [entry], WHOLE_DEVICE, mps=pipes))
 
     plain = serve("alone", 1000, None)
-    alone_ms = rig.load(plain, model, rate, rig.settings.turn_s, seed=99)["p99_ms"]
+    rig.load(plain, model, rate, 0.5, seed=98)  # The first requests are slower.
+    alone_ms = rig.load(plain, model, rate, 2 * rig.settings.turn_s, seed=99)["p99_ms"]
     with ThreadPoolExecutor() as pool:
         starting = {
             "cotenant": pool.submit(serve, "usual", USUAL * alone_ms, mps),

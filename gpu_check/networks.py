@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from gpu_check.settings import BY_DEVICE, LOOKUP_ROWS, Settings
+from gpu_check.awkward import export_awkward
+from gpu_check.settings import BY_DEVICE, Settings
 
 IMAGES = 4
 
@@ -29,15 +30,6 @@ class FromBytes(nn.Module):
 
     def forward(self, image: Any) -> Any:
         return self.network(image.float() / 128 - 1)
-
-
-class Lookup(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.table = nn.Embedding.from_pretrained(torch.arange(LOOKUP_ROWS).float()[:, None])
-
-    def forward(self, ids: Any) -> Any:
-        return self.table(ids)
 
 
 def stand_in(depth: int, width: int) -> Any:
@@ -81,7 +73,7 @@ def export(settings: Settings, folder: Path) -> None:
         with torch.no_grad():
             torch.jit.trace(model, images[:1], check_trace=False).save(folder / f"{name}.pt")
             answers[name] = model.to(settings.device)(images.to(settings.device)).cpu().numpy()
-    torch.jit.trace(Lookup(), torch.zeros(1, 1, dtype=torch.long)).save(folder / "lookup.pt")
+    export_awkward(folder)
     np.savez(folder / "answers.npz", images=images.numpy(), **answers)
     (folder / "sources.json").write_text(json.dumps(sources))
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,6 +69,8 @@ class Rig:
         (self.folder / "profile.log").write_text(result.stderr)
         if result.returncode != 0:
             raise RuntimeError(result.stderr)
+        for warning in re.findall(r"warning: (.*)", result.stderr):
+            print(warning)
         with self.profiles.open() as rows:
             self.rows = list(csv.DictReader(rows))
 
@@ -87,6 +90,7 @@ class Rig:
         planning: Mapping[str, Any],
         training: Mapping[str, Any] | None = None,
         mps: Path | None = None,
+        port: int = 0,
     ) -> Server:
         config = {
             "devices": [self.device()],
@@ -95,7 +99,7 @@ class Rig:
             "planning": {"replan": False, **planning},
             "training": {"isolation": "mps" if mps else "time", **(training or {})},
         }
-        return Server(self.folder / name, config, env=self.environment(mps))
+        return Server(self.folder / name, config, env=self.environment(mps), port=port)
 
     def load(self, server: Server, model: Model, rate: float, seconds: float, seed: int) -> Any:
         arguments = ["--url", server.url, "--model", model.name, "--input-data", model.input_data]

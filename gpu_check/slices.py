@@ -58,7 +58,7 @@ def entries_at(rig: Rig, rate: float) -> list[dict[str, object]]:
 
 def fullest_plan(rig: Rig, policy: str) -> tuple[float, Path]:
     """The highest rate, for each model, that the planner fits on a modelled twin of the device."""
-    profiles = rig.folder / "modelled.csv"
+    profiles = rig.folder / f"modelled-{policy}.csv"
     with profiles.open("w") as file:
         columns = [column for column in rig.rows[0] if column != "device"]
         writer = csv.DictWriter(file, columns, extrasaction="ignore")
@@ -69,7 +69,7 @@ def fullest_plan(rig: Rig, policy: str) -> tuple[float, Path]:
 
     def fits(rate: float) -> bool:
         config = {"devices": [device], "profiles": profiles, "planning": {"policy": policy}}
-        file = rig.write_config("plan", {**config, "models": entries_at(rig, rate)})
+        file = rig.write_config(f"plan-{policy}", {**config, "models": entries_at(rig, rate)})
         result = cotenant("plan", file, "--json")
         if result.returncode not in (0, 3):
             raise RuntimeError(result.stderr)
@@ -95,19 +95,27 @@ def holds(rig: Rig, server: Server, rate: float, seed: int) -> bool:
             pool.submit(rig.load, server, model, rate, rig.settings.trial_s, seed)
             for model in rig.models
         ]
+    seen = [str(load.exception()) if load.exception() else load.result() for load in loads]
+    with server.log.with_name("trials.log").open("a") as log:
+        print(json.dumps({"rate": rate, "loads": seen, "status": server.status()}), file=log)
     return all(not load.exception() and load.result()["attainment"] >= ON_TIME for load in loads)
 
 
 def compare_slices(rig: Rig) -> None:
     print("SLOs, ms:", ", ".join(map(str, slos_ms(rig))))
-    plans = {label: fullest_plan(rig, policy) for label, policy in POLICIES.items()}
     with ExitStack() as stack:
+
+        def start(policy: str) -> tuple[float, Server]:
+            rate, plan = fullest_plan(rig, policy)
+            server = rig.serve(policy, entries_at(rig, rate), {"plan": plan})
+            return rate, stack.enter_context(server)
+
+        with ThreadPoolExecutor() as pool:
+            started = dict(zip(POLICIES, pool.map(start, POLICIES.values()), strict=True))
         servers, searches = {}, {}
-        for label, (rate, plan) in plans.items():
-            server = rig.serve(POLICIES[label], entries_at(rig, rate), {"plan": plan})
-            servers[label] = stack.enter_context(server)
-            searches[label] = Search(rate, step=1.4 if rig.settings.on_gpu else 3)
-            check_answers(rig, server, label)
+        for label, (rate, servers[label]) in started.items():
+            searches[label] = Search(rate, step=2 if rig.settings.on_gpu else 3)
+            check_answers(rig, servers[label], label)
         for trial in range(rig.settings.trials):
             for label in list(POLICIES)[:: 1 if trial % 2 else -1]:
                 searches[label].record(holds(rig, servers[label], searches[label].rate, trial))
@@ -116,7 +124,7 @@ def compare_slices(rig: Rig) -> None:
         for label, search in searches.items():
             slices = servers[label].status()["devices"][0]["slices"]
             cut = " + ".join(f"{each['units']}x{each['streams']}" for each in slices)
-            rates = (plans[label][0], search.held, search.failed)
+            rates = (started[label][0], search.held, search.failed)
             rows.append([label, cut, *(f"{len(rig.models) * rate:.0f}" for rate in rates)])
     print(table(rows))
     sliced, turns = (search.held for search in searches.values())

@@ -66,7 +66,7 @@ def mps_daemon(rig: Rig) -> Iterator[Path | None]:
     """The folder of a private daemon's pipes, or None where there can be none."""
     control = shutil.which("nvidia-cuda-mps-control")
     if not rig.mps_works or not control:
-        print("There is no MPS here, so its arm is left out and cotenant does without it.")
+        print("There is no MPS here, so this goes without it.")
         yield None
         return
     pipes = rig.folder / "mps"
@@ -90,7 +90,7 @@ def mps_daemon(rig: Rig) -> Iterator[Path | None]:
     try:
         wait_until(lambda: daemon.poll() is not None or ask("get_server_list"), "MPS", 10)
         if daemon.poll() is not None:
-            print("The MPS daemon would not start, so its arm is left out; see mps.log.")
+            print("The MPS daemon would not start, so this goes without it; see mps.log.")
         yield pipes if daemon.poll() is None else None
     finally:
         with suppress(subprocess.TimeoutExpired):
