@@ -25,6 +25,8 @@ using namespace std::chrono_literals;
 
 // Past this latency, larger batches are measured only while they still save time for each row.
 constexpr double kLongBatchMs = 50;
+// Without an SLO only throughput counts, and savings too small for one doubling add up.
+constexpr double kLongBatchWithoutSloMs = 300;
 constexpr double kLongestBatchMs = 2000;
 constexpr double kWorthwhileSaving = 0.9;
 constexpr double kUntimedGuessMs = 0.1;
@@ -233,7 +235,10 @@ std::vector<ProfileRow> Profiler::measure_size(Model& model, SliceSize size) con
     row.memory_mib = std::ceil(memory / kMiB);
     rows.push_back(row);
     if (batch == largest || row.latency_ms > kLongestBatchMs) break;
-    if (row.latency_ms > kLongBatchMs && !saves && !asked_for) break;
+    const bool has_paid = row.latency_ms / batch < kWorthwhileSaving * rows.front().latency_ms;
+    const bool adds_up = !model.config().spec.slo_ms && !on_gpu() && has_paid &&
+                         row.latency_ms < kLongBatchWithoutSloMs;
+    if (row.latency_ms > kLongBatchMs && !saves && !asked_for && !adds_up) break;
   }
   return on_gpu() && is_padded(model) ? with_padding_steps(rows) : rows;
 }

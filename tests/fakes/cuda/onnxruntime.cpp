@@ -145,7 +145,7 @@ CUfunction kernel_for(const Provider& provider, Ort::ConstValue input) {
   const bool is_float = info.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
   const float first = is_float && info.GetElementCount() > 0 ? *input.GetTensorData<float>() : 0;
   if (first == 666) return fake_gpu_faulting_kernel();
-  if (first == 555) return fake_gpu_kernel(20'000'000);
+  if (first == 555) return fake_gpu_kernel(20'000);
   return first == 777 ? fake_gpu_kernel(600'000'000) : provider.kernel;
 }
 
