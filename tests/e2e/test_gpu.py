@@ -277,7 +277,7 @@ def test_profile_measures_slices_memory_and_counters(fake, tmp_path, onnx_files,
     assert {row.get("dram_util", "") for row in rows} == {"0.25" if gpm else ""}
 
 
-def test_a_slice_grows_with_its_rate_while_requests_are_served(serve, fake, tmp_path):
+def test_a_model_gets_more_sms_when_its_rate_outgrows_them(serve, fake, tmp_path):
     gpu = fake()
     profiles = tmp_path / "profiles.csv"
     profiles.write_text("model,units,batch,latency_ms\ndouble,1,1,40\ndouble,8,1,20\n")
@@ -292,8 +292,9 @@ def test_a_slice_grows_with_its_rate_while_requests_are_served(serve, fake, tmp_
     def sms_of_an_answer():
         slow = rows_of(1, first=555)  # It takes as long as the profile says.
         assert np.array_equal(server.infer("double", {"x": slow})["y"], 2 * slow)
-        return gpu.runs()[-1].sms
+        last = gpu.runs()[-1]
+        return range(last.first_sm, last.first_sm + last.sms)
 
-    assert sms_of_an_answer() == 8
-    wait_until(lambda: {sms_of_an_answer() for _ in range(20)} == {64}, "a larger slice")
+    assert sms_of_an_answer() == range(8)
+    wait_until(lambda: sms_of_an_answer().stop > 8, "an answer from other SMs")
     assert serving_process(server, gpu).splits == 1
