@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import ExitStack
+from typing import Any
 
 from gpu_check.colocation import WHOLE_DEVICE, rate_of
 from gpu_check.rig import Rig
@@ -27,7 +28,7 @@ def check_gating(rig: Rig) -> None:
         entry = rig.entry(model, rate=rate)
         server = stack.enter_context(rig.serve("gating", [entry], WHOLE_DEVICE, mps=mps))
         gated = start(server.run_command(*workout))
-        seen = []
+        seen: list[Any] = []
         while gated.poll() is None:
             rig.load(server, model, rate, 0.5, seed=len(seen))
             seen += server.jobs("list")

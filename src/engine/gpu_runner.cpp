@@ -60,6 +60,7 @@ std::vector<Tensor> GpuRunner::replay(const Capture& capture, std::span<const Te
 
 void GpuRunner::capture(const Instance& instance, std::span<const Tensor> inputs,
                         const std::vector<std::string>& outputs) {
+  if (try_replay(instance, inputs, outputs)) return;
   const std::vector<Tensor> expected = run(instance, inputs, outputs);
   std::vector<Tensor> whole;
   const std::vector<cotenant_tensor> given = send(instance, inputs, whole);

@@ -139,14 +139,19 @@ void GpuWorker::capture(const Instance& instance, const ModelFile& file,
                         std::span<const Tensor> inputs, const std::vector<std::string>& outputs) {
   if (!captures_ || !instance.may_be_captured()) return;
   const std::lock_guard lock(running_);
-  try {
-    with_room([&] { on_own_thread([&] { runner_.capture(instance, inputs, outputs); }); });
-  } catch (const std::runtime_error& error) {
-    stream_->gpu().throw_if_faulted();
-    captures_ = is_out_of_memory(error.what());  // A smaller batch may still fit.
-    warn_once(fmt::format("{} is launched kernel by kernel, not as a CUDA graph: {}",
-                          file.path.string(), error.what()));
+  std::string reason;
+  // Another thread spoils a capture if it waits for the whole GPU meanwhile.
+  for (int tries = 0; tries < 2; ++tries) {
+    try {
+      return with_room([&] { on_own_thread([&] { runner_.capture(instance, inputs, outputs); }); });
+    } catch (const std::runtime_error& error) {
+      stream_->gpu().throw_if_faulted();
+      reason = error.what();
+    }
   }
+  captures_ = is_out_of_memory(reason);  // A smaller batch may still fit.
+  warn_once(fmt::format("{} is launched kernel by kernel, not as a CUDA graph: {}",
+                        file.path.string(), reason));
 }
 
 void GpuWorker::forget_captures() {

@@ -53,6 +53,14 @@ std::vector<ProfileRow> with_padding_steps(const std::vector<ProfileRow>& rows) 
   return stepped;
 }
 
+// A GPU's streams launch one at a time, so each can count only on its share of the time for that.
+void allow_for_launches(std::vector<ProfileRow>& rows, double launch_ms, int device_units) {
+  for (ProfileRow& row : rows) {
+    const double streams_on_device = 1.0 * row.size.streams * device_units / row.size.units;
+    row.latency_ms = std::max(row.latency_ms, rounded(launch_ms * streams_on_device));
+  }
+}
+
 // A figure that grows by what sessions take of the device's memory.
 double memory_in_use(const DeviceConfig& device) {
   if (device.spec.kind != DeviceKind::kCuda) return static_cast<double>(resident_memory());
@@ -174,12 +182,14 @@ std::vector<ProfileRow> Profiler::measure(Model& model) {
   const IdleCheck check(device_);
   const std::vector<SliceSize> sizes = sizes_to_profile(device_.spec);
   std::vector<ProfileRow> rows;
+  double launch_ms = HUGE_VAL;
   for (const SliceSize& size : sizes) {
     log::info("{}: profiling {} of {}: {} {}{}, {} stream{}", model.name(),
               &size - sizes.data() + 1, sizes.size(), size.units, on_gpu() ? "unit" : "core",
               size.units == 1 ? "" : "s", size.streams, size.streams == 1 ? "" : "s");
-    std::ranges::copy(measure_size(model, size), std::back_inserter(rows));
+    std::ranges::copy(measure_size(model, size, launch_ms), std::back_inserter(rows));
   }
+  allow_for_launches(rows, launch_ms, device_.spec.units);
   rows = labelled(std::move(rows), model);
   if (was_idle && (on_gpu() || check.others_were_idle())) {
     CachedProfile(model, conditions(model)).store(rows);
@@ -192,7 +202,8 @@ std::vector<ProfileRow> Profiler::measure(Model& model) {
 
 // Sessions of their own, which then close: what the largest batch took is not held for ever, and
 // memory is counted from the same start for every size.
-std::vector<ProfileRow> Profiler::measure_size(Model& model, SliceSize size) const {
+std::vector<ProfileRow> Profiler::measure_size(Model& model, SliceSize size,
+                                               double& least_launch_ms) const {
   ::malloc_trim(0);
   // An engine may share that session's weights, and keeps freed memory while it has any.
   if (on_gpu()) model.release_first_session();
@@ -220,11 +231,7 @@ std::vector<ProfileRow> Profiler::measure_size(Model& model, SliceSize size) con
       break;
     }
     auto [row, launch_ms] = time_batch(device_, streams, batch);
-    // Slices launch one at a time, so each can count only on its share of the time for that. Larger
-    // batches have the same launches, but may wait for the GPU among them.
-    if (batch == 1) {
-      row.latency_ms = std::max(row.latency_ms, launch_ms * device_.spec.units / size.units);
-    }
+    if (batch == 1 && size.streams == 1) least_launch_ms = std::min(least_launch_ms, launch_ms);
     memory = std::max(memory, memory_in_use(device_) - memory_before);
     const bool saves =
         rows.empty() ||
@@ -249,8 +256,10 @@ std::vector<ProfileRow> Profiler::estimate_on_gpu(Model& model) const {
   const std::vector<SliceSize> sizes = sizes_to_profile(device_.spec);
   const int fewest = sizes.front().units;
   const int most = sizes.back().units;
-  const std::vector<ProfileRow> slow = measure_size(model, {fewest, 1});
-  const std::vector<ProfileRow> fast = fewest == most ? slow : measure_size(model, {most, 1});
+  double launch_ms = HUGE_VAL;
+  const std::vector<ProfileRow> slow = measure_size(model, {fewest, 1}, launch_ms);
+  const std::vector<ProfileRow> fast =
+      fewest == most ? slow : measure_size(model, {most, 1}, launch_ms);
   std::vector<ProfileRow> rows;
   for (const SliceSize size : sizes) {
     const double slowness =
@@ -263,6 +272,7 @@ std::vector<ProfileRow> Profiler::estimate_on_gpu(Model& model) const {
            .memory_mib = size.streams * fast[i].memory_mib.value_or(0)});
     }
   }
+  allow_for_launches(rows, launch_ms, device_.spec.units);
   return labelled(std::move(rows), model);
 }
 

@@ -35,7 +35,8 @@ class Profiler {
   bool wait_until_idle();
   int largest_batch(const Model& model) const;
   std::string conditions(const Model& model) const;
-  std::vector<ProfileRow> measure_size(Model& model, SliceSize size) const;
+  // Lowers `least_launch_ms` to what launching took, which on a small slice may include waiting.
+  std::vector<ProfileRow> measure_size(Model& model, SliceSize size, double& least_launch_ms) const;
   std::vector<ProfileRow> estimate(Model& model) const;
   std::vector<ProfileRow> estimate_on_gpu(Model& model) const;
   bool on_gpu() const { return device_.spec.kind == DeviceKind::kCuda; }

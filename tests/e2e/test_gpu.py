@@ -282,19 +282,22 @@ def test_a_model_gets_more_sms_when_its_rate_outgrows_them(serve, fake, tmp_path
     profiles = tmp_path / "profiles.csv"
     profiles.write_text("model,units,batch,latency_ms\ndouble,1,1,40\ndouble,8,1,20\n")
     server = serve(
-        {"name": "double", "slo_ms": 500, "rate": 1, "max_batch": 1},
+        {"name": "double", "slo_ms": 5000, "rate": 1, "max_batch": 1},
         env=gpu.env,
         devices=[{"kind": "cuda", "slice_sizes": [1, 8]}],
         profiles=profiles,
         planning={"policy": "elastic"},
     )
 
-    def sms_of_an_answer():
-        slow = rows_of(1, first=555)  # It takes as long as the profile says.
-        assert np.array_equal(server.infer("double", {"x": slow})["y"], 2 * slow)
-        last = gpu.runs()[-1]
-        return range(last.first_sm, last.first_sm + last.sms)
+    inputs = tmp_path / "slow.json"  # They take as long as the profile says.
+    inputs.write_text(json.dumps({"data": [{"x": [555, 0, 0, 0]}]}))
+    arguments = ["--url", server.url, "--model", "double", "--input-data", inputs]
 
-    assert sms_of_an_answer() == range(8)
-    wait_until(lambda: sms_of_an_answer().stop > 8, "an answer from other SMs")
+    def reaches_other_sms():
+        load = cotenant_json("load", *arguments, "--rate", 35, "--seconds", 2)
+        assert load["models"]["double"]["errors"] == 0
+        return any(run.first_sm + run.sms > 8 for run in gpu.runs()[-20:])
+
+    assert gpu.runs()[-1].sms == 8
+    wait_until(reaches_other_sms, "a plan with more SMs")
     assert serving_process(server, gpu).splits == 1

@@ -75,7 +75,7 @@ def test_what_no_graph_can_stand_in_for_runs_as_it_is(serve, fake, tmp_path, man
     assert launched(gpu) == before + 3
     assert server.log.read_text().count(f"kernel by kernel, not as a CUDA graph: {reason}") == 1
     if manner == "waits":
-        assert gpu.violations() == ["a wait for a capturing stream"]
+        assert gpu.violations() == 2 * ["a wait for a capturing stream"]
         (gpu.folder / "violations").unlink()
 
 

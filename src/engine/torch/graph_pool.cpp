@@ -78,9 +78,14 @@ GraphPool::~GraphPool() = default;
 
 #endif
 
-void release_unused_gpu_memory() {
+bool release_idle_pools() {
   const std::lock_guard lock(mutex);
-  std::erase_if(pools, [](const auto& entry) { return entry.second.use_count() == 1; });
+  return std::erase_if(pools, [](const auto& entry) { return entry.second.use_count() == 1; }) > 0;
+}
+
+void release_unused_gpu_memory() {
+  release_idle_pools();
+  const std::lock_guard lock(mutex);
 #ifdef COTENANT_CAN_EMPTY_CACHE
   c10::getDeviceAllocator(c10::kCUDA)->emptyCache();
 #endif

@@ -13,7 +13,7 @@ class GraphPool {
   // Empty if this build can have such pools.
   static std::string why_unavailable();
 
-  // The same one for each later session on that stream, until release_unused_gpu_memory().
+  // The same one for each later session on that stream, until it is released.
   static std::shared_ptr<GraphPool> of(Place place);
 
   // Between these, on one thread, the stream's allocations come from the pool.
@@ -29,6 +29,9 @@ class GraphPool {
   uint64_t number_;
   bool exists_ = false;  // In PyTorch, which makes it at the first capture.
 };
+
+// Lets PyTorch have the pools that no session uses, and returns whether there were any.
+bool release_idle_pools();
 
 // Gives the driver the GPU memory that PyTorch keeps for reuse. It waits for the whole device.
 void release_unused_gpu_memory();

@@ -31,6 +31,7 @@ struct Session {
   std::vector<cotenant_tensor> outputs;
   std::vector<cotenant_tensor> examples;
   std::shared_ptr<GraphPool> pool;
+  bool is_capturing = false;
 };
 
 struct Result {
@@ -47,6 +48,18 @@ int32_t guarded(char* error, const Work& work) {
     std::snprintf(error, COTENANT_ERROR_BYTES, "%s", cause.what());
     return dynamic_cast<const Refusal*>(&cause) != nullptr ? COTENANT_REFUSED : COTENANT_FAILED;
   }
+}
+
+// PyTorch frees its other caches by itself before it runs out.
+template <typename Work>
+auto with_idle_pools_if_short(const Session& session, const Work& work) {
+  try {
+    return work();
+  } catch (const std::runtime_error& error) {
+    const bool is_short = std::string_view(error.what()).find("out of memory") != std::string::npos;
+    if (!is_short || session.is_capturing || !release_idle_pools()) throw;
+  }
+  return work();
 }
 
 cotenant_tensors view(const std::vector<cotenant_tensor>& tensors) {
@@ -119,8 +132,10 @@ int32_t open(const cotenant_opening* opening, void** opened, char* error) {
     Model& model = *session->model;
     const std::lock_guard lock(model.loading);
     const Team alone({});
-    if (!model.script) model.script.emplace(opening->path, session->place);
-    if (!model.interface) model.interface.emplace(*model.script, hints, session->place);
+    with_idle_pools_if_short(*session, [&] {
+      if (!model.script) model.script.emplace(opening->path, session->place);
+      if (!model.interface) model.interface.emplace(*model.script, hints, session->place);
+    });
     session->inputs = described(model.interface->inputs());
     session->outputs = described(model.interface->outputs());
     session->examples = described(model.interface->examples());
@@ -152,8 +167,11 @@ int32_t run(void* handle, cotenant_tensors inputs, const char* const* output_nam
                        input.data, input.bytes, input.on_gpu != 0});
     }
     const Team team(session.helper_cores);
-    auto made = std::make_unique<Result>(Result{session.model->interface->run(
-        given, {output_names, output_names + output_count}, session.place)});
+    auto made = std::make_unique<Result>();
+    made->values = with_idle_pools_if_short(session, [&] {
+      return session.model->interface->run(given, {output_names, output_names + output_count},
+                                           session.place);
+    });
     for (const Value& value : made->values) {
       made->tensors.push_back({.type = static_cast<int32_t>(value.type),
                                .rank = static_cast<int32_t>(value.shape.size()),
@@ -174,10 +192,12 @@ int32_t begin_capture(void* handle, char* error) {
     if (!why_not.empty()) throw Refusal(why_not);
     if (!session.pool) session.pool = GraphPool::of(session.place);
     session.pool->begin_capture();
+    session.is_capturing = true;
   });
 }
 
 void end_capture(void* session) {
+  session_of(session).is_capturing = false;
   char unheard[COTENANT_ERROR_BYTES];
   guarded(unheard, [&] { session_of(session).pool->end_capture(); });
 }

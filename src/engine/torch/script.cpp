@@ -8,6 +8,7 @@
 #include <dlfcn.h>
 #include <torch/csrc/api/include/torch/version.h>
 #include <torch/csrc/jit/ir/alias_analysis.h>
+#include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/import_read.h>
@@ -170,9 +171,13 @@ bool has_node(const torch::jit::Block& block, bool (*matches)(const torch::jit::
 
 bool sets_attribute(const torch::jit::Node& node) { return node.kind() == c10::prim::SetAttr; }
 
-// Attention counts as random for its dropout, which evaluation leaves at zero.
+// Attention and recurrent layers count as random for their dropout, which evaluation turns off.
 bool is_random(const torch::jit::Node& node) {
-  return node.isNondeterministic() && node.kind() != c10::aten::scaled_dot_product_attention;
+  if (!node.isNondeterministic() || node.kind() == c10::aten::scaled_dot_product_attention) {
+    return false;
+  }
+  return !node.hasNamedInput("train") ||
+         torch::jit::constant_as<bool>(node.namedInput("train")).value_or(true);
 }
 
 bool may_write_inputs(const std::shared_ptr<torch::jit::Graph>& graph) {
