@@ -10,6 +10,7 @@ import host_faults
 import job_faults
 import model_faults
 from jobs import Job
+from rig import eventually
 from settings import PATIENCE_S
 
 # Each lane's faults, and the mean rest after each of them in seconds.
@@ -53,6 +54,10 @@ class Mix:
             await job_faults.wait_until_listed(self.rig, veteran.name)
             assert await veteran.end() == 0
         await job_faults.wait_until_listed(self.rig)
+        await eventually(self._has_empty_queues, "the queues to empty")
+
+    async def _has_empty_queues(self):
+        return self.rig.server.metric("queued_requests") == 0
 
     def _is_over(self):
         return not self.unfinished and time.monotonic() > self.end

@@ -34,7 +34,6 @@ def test_servers_that_are_killed_amid_faults_give_no_wrong_answer_and_strand_no_
         async with Rig(tmp_path / "killed", zoo, settings) as rig:
             await Mix(rig, host=([killed_server], 0.5)).run(0.15 * settings.seconds)
             report(rig)
-            assert rig.server.metric("queued_requests") == 0
 
     asyncio.run(scenario())
 
@@ -49,42 +48,45 @@ def test_slices_that_are_cut_anew_amid_faults_lose_no_request(tmp_path, zoo, set
             lanes = {"models": ([new_slices], 0.1), "host": ([file_size_limit], 1)}
             await Mix(rig, **lanes).run(0.1 * settings.seconds)
             report(rig)
-            assert rig.server.metric("queued_requests") == 0
 
     asyncio.run(scenario())
 
 
-def test_a_server_that_lives_through_faults_ends_as_it_settled(tmp_path, zoo, settings):
-    turns = 300 if settings.is_long else 12
+async def check_pace(rig, control, settled, ended):
+    change = ended.log_ratio - settled.log_ratio
+    error = math.sqrt(settled.variance + ended.variance)
+    print(f"Throughput beside the control: {math.expm1(change):+.1%}, standard error {error:.1%}")
+    least = math.log(1 - TOLERANCE)
+    if rig.settings.is_long:
+        assert change >= least
+    elif change + 2 * error < least:
+        # A few seconds on a busy machine can only raise a suspicion.
+        closer = await pace_beside(rig, control, 120)
+        assert closer.log_ratio + 4 * math.sqrt(closer.variance) >= least
 
-    async def stretch(mix, control, seconds):
-        await mix.run(seconds)
-        if settings.sanitizer:  # It has its own heap and speed, and looks for leaks at the exit.
-            return None, None
+
+def test_a_server_that_lives_through_faults_ends_as_it_settled(tmp_path, zoo, settings):
+    async def measure(rig, control, when):
         print(time.strftime("%T"), "measuring", flush=True)
-        return await holdings_at_rest(mix.rig), await pace_beside(mix.rig, control, turns)
+        held = await holdings_at_rest(rig)
+        pace = await pace_beside(rig, control, 300 if settings.is_long else 9)
+        print(f"{when}: {held}, {pace.rate:.0f} on time a second")
+        return held, pace
 
     async def scenario():
-        async with (
-            Rig(tmp_path / "control", zoo, settings) as control,
-            Rig(tmp_path / "survivor", zoo, settings, log_on_disk=True) as rig,
-        ):
+        async with Rig(tmp_path / "survivor", zoo, settings, log_on_disk=True) as rig:
             mix = Mix(rig)
-            settled = await stretch(mix, control, 0.2 * settings.seconds)
-            ended = await stretch(mix, control, 0.55 * settings.seconds)
-            report(rig)
-            assert rig.server.metric("queued_requests") == 0
-            return settled, ended
+            if settings.sanitizer:  # It has its own heap and speed, and looks for leaks at the exit.
+                await mix.run(0.75 * settings.seconds)
+                return report(rig)
+            async with Rig(tmp_path / "control", zoo, settings) as control:
+                await mix.run(0.2 * settings.seconds)
+                held, pace = await measure(rig, control, "Settled")
+                await mix.run(0.55 * settings.seconds)
+                report(rig)
+                held_at_end, pace_at_end = await measure(rig, control, "Ended")
+                assert held_at_end.memory_mib <= (1 + TOLERANCE) * held.memory_mib
+                assert held_at_end.descriptors <= (1 + TOLERANCE) * held.descriptors
+                await check_pace(rig, control, pace, pace_at_end)
 
-    (held, pace), (held_at_end, pace_at_end) = asyncio.run(scenario())
-    if settings.sanitizer:
-        return
-    change = pace_at_end.log_ratio - pace.log_ratio
-    error = math.sqrt(pace.variance + pace_at_end.variance)
-    print(f"Settled: {held}, {pace.rate:.0f} on time a second")
-    print(f"Ended: {held_at_end}, {pace_at_end.rate:.0f} on time a second")
-    print(f"Throughput beside the control: {math.expm1(change):+.1%}, standard error {error:.1%}")
-    assert held_at_end.memory_mib <= (1 + TOLERANCE) * held.memory_mib
-    assert held_at_end.descriptors <= (1 + TOLERANCE) * held.descriptors
-    # A few seconds on a busy machine can show only a fall that is far beyond their noise.
-    assert change + (0 if settings.is_long else 4 * error) >= math.log(1 - TOLERANCE)
+    asyncio.run(scenario())
