@@ -31,6 +31,10 @@ foreach(folder IN LISTS folders ITEMS src/cli)
   add_subdirectory(${folder})
 endforeach()
 
+# The launch gate is loaded into other people's programs, which have no sanitizer's runtime.
+target_compile_options(cotenant-gate PRIVATE -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
+target_link_options(cotenant-gate PRIVATE -fno-sanitize=all)
+
 include(cmake/install.cmake)
 
 enable_testing()

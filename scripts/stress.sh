@@ -50,6 +50,7 @@ test_stress() {
     address | thread)
       # The prebuilt protobuf resizes containers without telling the sanitizer.
       export ASAN_OPTIONS=detect_container_overflow=0 UBSAN_OPTIONS=print_stacktrace=1
+      export LSAN_OPTIONS=suppressions=$ROOT/tests/stress/leak.supp:print_suppressions=0
       export TSAN_OPTIONS=suppressions=$ROOT/tests/stress/thread.supp
       test_units_sanitized "$sanitizer"
       ;;

@@ -39,4 +39,7 @@ def sanitized(settings, tmp_path, monkeypatch):
         monkeypatch.setenv(name, f"{os.environ.get(name, '')}:log_path={tmp_path / 'report'}")
     yield
     reports = [f"{file}:\n{file.read_text()[:6000]}" for file in tmp_path.glob("report.*")]
+    # Beside ASan, UBSan writes to standard error whatever it is told.
+    logs = [file.read_text(errors="replace") for file in tmp_path.glob("*/*.log") if file.exists()]
+    reports += [line for log in logs for line in log.splitlines() if ": runtime error: " in line]
     assert not reports, "\n".join(reports)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shutil
+import signal
 from collections import Counter
 from contextlib import contextmanager
 
@@ -75,7 +76,7 @@ class Rig:
         self.kills += 1
         self.up.clear()
         self.server.process.kill()
-        self.server.process.wait()
+        assert self.server.process.wait() == -signal.SIGKILL, self.server.log.read_text()
 
     @contextmanager
     def unless_killed(self):

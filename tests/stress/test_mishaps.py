@@ -98,7 +98,10 @@ def test_a_limit_on_the_size_of_files_does_not_end_the_server(server):
     assert "other is loaded" in server.log.read_text()
 
 
-def test_clients_that_take_every_descriptor_cost_no_job_its_place(server):
+def test_clients_that_take_every_descriptor_cost_no_job_its_place(server, settings):
+    if settings.sanitizer == "address":
+        pytest.skip("UBSan needs a pipe to check an object's type, and without one reports it")
+
     async def scenario():
         async with Job(server, "work") as job:
             host, port = server.url.removeprefix("http://").split(":")
