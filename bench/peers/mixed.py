@@ -11,7 +11,7 @@ from functools import partial
 from bench.peers import servers, workloads
 from bench.peers.engine import CORES
 from bench.peers.rounds import interleave, ratio, spread
-from bench.peers.servers import OURS, PEERS, Ours, Running, Settings
+from bench.peers.servers import OURS, Ours, Running, Settings
 from bench.peers.traffic import Flow, Result, send
 from bench.peers.tuning import Options, tuned_peers
 from bench.peers.workloads import MIXED_SLOS_MS
@@ -34,6 +34,14 @@ CANDIDATES = {
         Settings(CORES, batch=32, delay_us=5000),
         Settings(1, CORES, batch=16, spin=False),
         Settings(1, CORES, batch=32, delay_us=5000, spin=False),
+    ],
+    "Triton by model": [
+        Settings(1, batch=32, delay_us=4000, first=large)
+        for large in [
+            (Settings(CORES), Settings(CORES, batch=4)),
+            (Settings(1, CORES, spin=False), Settings(1, CORES, batch=8, spin=False)),
+            (Settings(1), Settings(1, batch=8)),
+        ]
     ],
     "MLServer": [
         Settings(CORES, transport="grpc"),
@@ -99,7 +107,7 @@ def _highest_rates(running: Sequence[Running], searches: int) -> dict[str, list[
 
 
 def _best_peer(rates: dict[str, list[float]]) -> str:
-    return max(PEERS, key=lambda name: spread(rates[name]).value)
+    return max(CANDIDATES, key=lambda name: spread(rates[name]).value)
 
 
 def mixed(options: Options) -> None:
@@ -156,7 +164,7 @@ def _print_at_least(what: str, found: Estimate, peer: str) -> None:
 
 def training(options: Options) -> None:
     with _servers(options) as running, ExitStack() as stack:
-        rates = _highest_rates([running[name] for name in PEERS], 1)
+        rates = _highest_rates([running[name] for name in CANDIDATES], 1)
         best = _best_peer(rates)
         rate = 0.7 * spread(rates[best]).value
         arms = {

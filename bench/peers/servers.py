@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +37,13 @@ class Settings:
     delay_us: int = 0  # For a batch to fill.
     spin: bool = True  # Whether the engine's threads spin between operators.
     transport: str = "http"  # Where a measure leaves it open.
+    first: tuple["Settings", ...] = ()  # Triton's first models may each have their own instead.
 
     def __str__(self) -> str:
         threads = f"{self.threads} threads{'' if self.spin else ' that do not spin'}"
         waits = f" in {self.delay_us} us" if self.delay_us else ""
-        return f"{self.instances} x {threads}, batch {self.batch}{waits}, {self.transport}"
+        own = f"{self.instances} x {threads}, batch {self.batch}{waits}, {self.transport}"
+        return "; ".join([*map(str, self.first), own])
 
     def engine(self, model: Model) -> dict[str, object]:
         return {"path": str(model.path), "threads": self.threads, "spin": self.spin}
@@ -77,7 +80,7 @@ def cotenant(models: Sequence[Model], keys: Sequence[Mapping[str, Any]] = ()) ->
         yield Ours(OURS, Path(folder), ports, server=server)
 
 
-def _triton_command(running: Running, models: Sequence[Model], settings: Settings) -> list[object]:
+def _triton_command(running: Running, models: Sequence[Model], given: Settings) -> list[object]:
     home = next(ENVIRONMENT.glob("lib/python3.12/site-packages/pytriton/tritonserver"))
     backend = running.folder / "backends" / "python"
     backend.mkdir(parents=True)
@@ -91,7 +94,7 @@ def _triton_command(running: Running, models: Sequence[Model], settings: Setting
         dims = list(tensor.shape[1:])
         return f'{{ name: "{name}" data_type: TYPE_{datatype_of(tensor)} dims: {dims} }}'
 
-    for model in models:
+    for model, settings in zip(models, chain(given.first, repeat(given)), strict=False):
         folder = running.folder / "models" / model.name
         (folder / "1").mkdir(parents=True)
         shutil.copy(ADAPTERS / "triton_model.py", folder / "1" / "model.py")
@@ -174,7 +177,7 @@ def _is_ready(port: int, model: Model) -> bool:
 def peer(name: str, models: Sequence[Model], settings: Settings) -> Iterator[Running]:
     with tempfile.TemporaryDirectory() as folder:
         running = Running(name, Path(folder), _free_ports(), settings.transport)
-        command_for = _triton_command if name == "Triton" else _mlserver_command
+        command_for = _triton_command if name.startswith("Triton") else _mlserver_command
         command = [str(word) for word in command_for(running, models, settings)]
         log = running.folder / "server.log"
         with log.open("w") as out:
