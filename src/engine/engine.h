@@ -58,7 +58,7 @@ struct ModelFile {
   // independent. Zero leaves the first axis as the file has it.
   int fixed_batch = 0;
 
-  bool shares_weights = false;  // As in cotenant_opening.
+  int32_t shares_weights = 0;  // As in cotenant_opening.
 };
 
 // A model, loaded at one seat. Where the model or its inputs are at fault these throw InputError.

@@ -77,7 +77,7 @@ Instance::Instance(const Engine& engine, const ModelFile& file,
       .stream = stream != nullptr ? stream->handle() : nullptr,
       .start_thread = start_thread,
       .join_thread = join_thread,
-      .shares_weights = file.shares_weights ? 1 : 0};
+      .shares_weights = file.shares_weights};
   void* handle = nullptr;
   char error[COTENANT_ERROR_BYTES] = "";
   throw_unless_ok(api_.open(&opening, &handle, error), error);

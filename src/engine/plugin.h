@@ -62,7 +62,8 @@ struct cotenant_opening {
   void (*join_thread)(void* thread);
 
   // Non-zero if other sessions of the file will run on the CPU beside this one, so that it is worth
-  // some trouble to keep one copy of the weights.
+  // some trouble to keep one copy of the weights. Those sessions have the same number. One with
+  // another belongs to a later load, when weights that are kept outside the file may have changed.
   int32_t shares_weights;
 };
 

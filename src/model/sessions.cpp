@@ -12,10 +12,14 @@ namespace {
 
 Seat key_of(const Seat& seat) { return seat.on_gpu() ? seat : Seat{.cores = seat.helper_cores()}; }
 
+std::atomic<int32_t> loads = 0;
+
 }  // namespace
 
 Sessions::Sessions(const Engine& engine, ModelFile file)
-    : engine_(engine), file_(std::move(file)), stamp_(file_stamp(file_.path)) {}
+    : engine_(engine), file_(std::move(file)), stamp_(file_stamp(file_.path)), number_(++loads) {}
+
+bool Sessions::file_has_changed() const { return file_stamp(file_.path) != stamp_; }
 
 std::shared_ptr<const Session> Sessions::trial() {
   // On the whole GPU, so that a server which is given no smaller slice uses no green context.
@@ -30,12 +34,14 @@ std::shared_ptr<const Session> Sessions::trial() {
 std::shared_ptr<const Session> Sessions::find(const Seat& seat) {
   const std::lock_guard lock(mutex_);
   std::weak_ptr<const Session>& there = open_[key_of(seat)];
-  if (auto session = there.lock(); session || file_stamp(file_.path) == stamp_) return session;
+  if (auto session = there.lock(); session || !file_has_changed()) return session;
   for (const auto& [other, open] : open_) {
     std::shared_ptr<const Session> session = open.lock();
-    if (!session) continue;
-    log::warn("{} has changed, so its model keeps the threads that it has until it is loaded again",
-              file_.path.string());
+    if (!session || other.gpu != seat.gpu) continue;
+    log::warn(
+        "{} has changed, so its model keeps the threads or SMs that it has until it is loaded "
+        "again",
+        file_.path.string());
     there = session;
     return session;
   }
@@ -52,9 +58,9 @@ void Sessions::expect(const std::vector<Seat>& seats) {
 
 std::shared_ptr<Session> Sessions::open(const Seat& seat) const {
   ModelFile file = file_;
-  file.shares_weights = needs_several_;
+  file.shares_weights = needs_several_ ? number_ : 0;
   auto session = std::make_shared<Session>(engine_, std::move(file), seat);
-  if (file_stamp(file_.path) != stamp_) {
+  if (file_has_changed()) {
     throw InputError("{} has changed since it was loaded; load it again", file_.path.string());
   }
   return session;

@@ -19,6 +19,9 @@ class Sessions {
 
   const ModelFile& file() const { return file_; }
 
+  // Since it was loaded. If so, no session can be opened.
+  bool file_has_changed() const;
+
   // For trying the model: on a GPU if this process has opened one.
   std::shared_ptr<const Session> trial();
 
@@ -36,6 +39,7 @@ class Sessions {
   const Engine& engine_;
   ModelFile file_;
   std::string stamp_;  // Of the file as it was loaded.
+  int32_t number_;
   std::atomic<bool> needs_several_ = false;
   std::mutex mutex_;
   std::map<Seat, std::weak_ptr<const Session>> open_;

@@ -120,6 +120,9 @@ void Lane::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
       dropped.push_back({pop(line, line.late), Dropped::Cause::kLate});
     }
     while (late_policy_ == Late::kReject && is_overbooked(line, now)) {
+      // One large request must not cost many small ones their turn.
+      const auto largest = std::ranges::max_element(line.timely, {}, &Request::rows);
+      std::rotate(line.timely.begin(), largest, largest + 1);
       dropped.push_back({pop(line, line.timely), Dropped::Cause::kLate});
     }
   }

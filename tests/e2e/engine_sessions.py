@@ -2,6 +2,9 @@
 larger machine would. Prints the memory that they take, and their answers, and then is killed.
 
     engine_sessions.py PLUGIN MODEL WIDTH COUNT SHARES
+
+If there is a file `new-weights` beside the model, the last session belongs to a later load, before
+which that file replaces `weights`.
 """
 
 import ctypes as c
@@ -82,7 +85,11 @@ def main(plugin, model, width, count, shares):
         shares_weights=shares,
     )
     before, answers = memory_mib(), []
-    for _ in range(count):
+    new_weights = Path(model).with_name("new-weights")
+    for index in range(count):
+        if index == count - 1 and new_weights.exists():
+            new_weights.replace(new_weights.with_name("weights"))
+            opening.shares_weights += 1
         session, result, outputs = pointer(), pointer(), Tensors()
         assert engine.open(c.byref(opening), c.byref(session), error) == 0, error.value
         kind = engine.inputs(session).items[0].type

@@ -198,6 +198,27 @@ def test_loading_a_model_does_not_stall_one_that_is_serving(serve, fake, tmp_pat
     assert serving_process(server, gpu).memory_0 == held
 
 
+def test_a_model_whose_file_has_changed_takes_a_larger_batch_in_a_new_plan(
+    serve, fake, tmp_path, onnx_files
+):
+    models = [
+        {"name": name, "path": shutil.copy(onnx_files[name], tmp_path / f"{name}.onnx")}
+        for name in ("double", "negate")
+    ]
+    server = serve(
+        *models,
+        env=fake().env,
+        profiles=given_profiles(tmp_path, "double", "negate"),
+        planning=pinned_plan(tmp_path, [("double", 4, 1), ("negate", 4, 1)]),
+    )
+    pinned_plan(tmp_path, [("double", 4, 8), ("negate", 4, 1)])
+    for model in models:
+        os.utime(model["path"], (1, 1))
+    assert server.request("/v2/repository/models/negate/load", b"")[0] == 200
+    assert server.status()["devices"][0]["slices"][0]["models"][0]["batch"] == 8
+    assert np.array_equal(server.infer("double", {"x": rows_of(5)})["y"], 2 * rows_of(5))
+
+
 def test_a_model_that_the_gpu_has_no_memory_for_is_an_error(fake, tmp_path, onnx_files):
     config = write_config(tmp_path, models=[{"name": "double", "path": onnx_files["double"]}])
     result = cotenant("profile", config, env=fake(memory_mib=1024, weights_mib=2048).env)

@@ -32,7 +32,7 @@ def wide(tmp_path_factory):
     return path, weights.sum(axis=0)
 
 
-def mib_of_three_sessions(wide, temporary, shares):
+def mib_of_three_sessions(wide, temporary, shares, last_factor=1):
     path, expected = wide
     script = Path(__file__).with_name("engine_sessions.py")
     command = map(str, [sys.executable, script, PLUGIN, path, WIDTH, 3, int(shares)])
@@ -40,7 +40,9 @@ def mib_of_three_sessions(wide, temporary, shares):
     done = subprocess.run(list(command), env=env, capture_output=True, text=True)
     assert done.stdout, done.stderr
     found = json.loads(done.stdout)
-    np.testing.assert_allclose(found["answers"], [expected] * 3, atol=0.01)
+    np.testing.assert_allclose(
+        found["answers"], [expected, expected, last_factor * expected], atol=0.01
+    )
     return found["mib"]
 
 
@@ -49,6 +51,14 @@ def test_sessions_with_threads_of_their_own_share_weights_and_tidy_up_after_a_ki
     (abandoned,) = tmp_path.iterdir()
     mib_of_three_sessions(wide, tmp_path, shares=True)
     assert not abandoned.exists()
+
+
+def test_a_later_load_has_the_new_weights_though_only_their_own_file_changed(wide, tmp_path):
+    model = onnx.load(wide[0])
+    weights = onnx.numpy_helper.to_array(model.graph.initializer[0])
+    (tmp_path / "new-weights").write_bytes((-weights).tobytes())
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    mib_of_three_sessions((tmp_path / "model.onnx", wide[1]), tmp_path, True, last_factor=-1)
 
 
 def test_with_no_temporary_folder_each_session_keeps_its_own(wide, tmp_path):

@@ -65,8 +65,6 @@ std::optional<uint64_t> size_after(uint64_t tag, Reader& reader, std::string& co
 }  // namespace
 
 std::optional<SplitMessage> split_off_field(const Fragments& message, int number) {
-  // Each value costs more here than its two bytes on the wire, and no model has this many inputs.
-  constexpr size_t kMostValues = 1 << 16;
   SplitMessage split;
   for (Reader reader(message); reader.has_more();) {
     const size_t field_start = split.rest.size();

@@ -6,13 +6,17 @@
 
 namespace cotenant::rpc {
 
+// A value costs far more than its two bytes on the wire, and no model has this many inputs.
+inline constexpr size_t kMostValues = 1 << 16;
+
 // A serialised message, less one repeated field of bytes that a parser would copy.
 struct SplitMessage {
   std::string rest;
   std::vector<Fragments> values;  // Of that field. They point into the message.
 };
 
-// Nothing if the message is malformed, or has a group, which only a parser can find the end of.
+// Nothing if the message is malformed, has too many values, or has a group, which only a parser can
+// find the end of.
 std::optional<SplitMessage> split_off_field(const Fragments& message, int number);
 
 }  // namespace cotenant::rpc

@@ -227,6 +227,9 @@ InferMessage::InferMessage(const Fragments& serialised, std::shared_ptr<const vo
     raw_owner_ = std::move(owner);
     return;
   }
+  if (std::cmp_greater(message_->raw_input_contents_size(), kMostValues)) {
+    throw InputError("raw_input_contents: there are more than {} entries", kMostValues);
+  }
   for (const std::string& raw : message_->raw_input_contents()) raw_contents_.push_back({raw});
   raw_owner_ = message_;
 }

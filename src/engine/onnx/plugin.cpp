@@ -212,7 +212,7 @@ int32_t check_gpu(char* error) {
 void open_session(Model& model, Ort::Env& env, const cotenant_opening& opening) {
   if (opening.shares_weights != 0 && !model.on_gpu) {
     try {
-      model.weights = SharedWeights::of(env, opening.path);
+      model.weights = SharedWeights::of(env, opening.path, opening.shares_weights);
       model.session = model.weights->open(env, options_for(opening));
       return;
     } catch (const std::exception&) {

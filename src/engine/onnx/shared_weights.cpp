@@ -9,7 +9,6 @@
 #include <mutex>
 
 #include "util/error.h"
-#include "util/files.h"
 
 namespace cotenant {
 namespace {
@@ -51,12 +50,13 @@ SharedWeights::~SharedWeights() {
   fs::remove_all(folder_, ignored);
 }
 
-std::shared_ptr<const SharedWeights> SharedWeights::of(Ort::Env& env, const fs::path& model) {
+std::shared_ptr<const SharedWeights> SharedWeights::of(Ort::Env& env, const fs::path& model,
+                                                       int32_t number) {
   static std::mutex mutex;
-  static std::map<std::pair<fs::path, std::string>, std::weak_ptr<const SharedWeights>> held;
+  static std::map<std::pair<fs::path, int32_t>, std::weak_ptr<const SharedWeights>> held;
   const std::lock_guard lock(mutex);
   std::erase_if(held, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<const SharedWeights>& known = held[{model, file_stamp(model)}];
+  std::weak_ptr<const SharedWeights>& known = held[{model, number}];
   if (auto weights = known.lock()) return weights;
 
   auto weights = std::make_shared<const SharedWeights>();

@@ -13,8 +13,9 @@ namespace cotenant {
 // temporary folder, with those weights in a file that sessions map instead of copying.
 class SharedWeights {
  public:
-  // The same for as long as one is held and the file does not change. Throws if it cannot be made.
-  static std::shared_ptr<const SharedWeights> of(Ort::Env& env, const std::filesystem::path& model);
+  // The same for as long as one with that `number` is held. Throws if it cannot be made.
+  static std::shared_ptr<const SharedWeights> of(Ort::Env& env, const std::filesystem::path& model,
+                                                 int32_t number);
 
   SharedWeights();
   ~SharedWeights();

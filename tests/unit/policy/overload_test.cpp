@@ -30,6 +30,17 @@ TEST(Overload, RepliesAreOnTimeThoughBatchesRunLongerThanPredicted) {
   EXPECT_GE(on_time, 0.99 * served);
 }
 
+TEST(Overload, ALargeRequestThatCannotMakeItCostsNoSmallOneItsTurn) {
+  for (int large = 1; large < 6; ++large) {
+    Rig rig;
+    const int model = rig.add({.slo_ms = 100, .late = Late::kReject}, 8, 1, 1);
+    for (int i = 0; i < 6; ++i) rig.submit(model, {.rows = i == large ? 1000 : 1});
+    EXPECT_EQ(rig.run_batch().rows, 5);
+    ASSERT_EQ(rig.scheduler().dropped().size(), 1U);
+    EXPECT_EQ(rig.scheduler().dropped()[0].request.rows, 1000);
+  }
+}
+
 TEST(Overload, ABurstThatFitsLosesNothing) {
   Rig rig;
   const int model = rig.add({.slo_ms = 100, .late = Late::kReject}, 1, 10, 0);

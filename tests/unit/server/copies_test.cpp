@@ -87,6 +87,12 @@ TEST(Copies, GrpcTensorsStayInTheirFramesHoweverThoseAreCut) {
   }
 }
 
+TEST(Copies, AGrpcMessageOfCountlessEmptyTensorsIsRefused) {
+  std::string request;
+  for (size_t i = 0; i < 2 * rpc::kMostValues; ++i) request += field(7, "");
+  EXPECT_THROW(rpc::InferMessage({request}, nullptr), InputError);
+}
+
 TEST(Copies, AGrpcMessageThatEndsWithinAFieldIsRefused) {
   const std::string request = grpc_request();
   for (const size_t lacking : {1, 2, 4, 100}) {
