@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <string_view>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -39,18 +40,31 @@ void free_a_block_on_new_threads(int count) {
   }
 }
 
+bool operator_has_tuned_it() {
+  const char* tunables = std::getenv("GLIBC_TUNABLES");
+  return std::getenv("MALLOC_ARENA_MAX") != nullptr ||
+         std::getenv("MALLOC_MMAP_THRESHOLD_") != nullptr ||
+         std::getenv("MALLOC_TRIM_THRESHOLD_") != nullptr ||
+         (tunables != nullptr &&
+          std::string_view(tunables).find("glibc.malloc") != std::string_view::npos);
+}
+
 }  // namespace
 
-Heap::Heap() : arenas_(std::max(kFewestArenas, static_cast<int>(allowed_cores().size()))) {
+Heap::Heap() {
+  if (operator_has_tuned_it()) return;
+  arenas_ = std::max(kFewestArenas, static_cast<int>(allowed_cores().size()));
   ::mallopt(M_ARENA_MAX, arenas_);
 }
 
 void Heap::trim() {
-  ::mallopt(M_MMAP_THRESHOLD, kMappedFrom);
-  ::mallopt(M_TRIM_THRESHOLD, 0);
-  // New threads take the unused arenas, and then share all of them in turn.
-  free_a_block_on_new_threads(2 * arenas_);
-  ::mallopt(M_TRIM_THRESHOLD, kKeptAtEnd);
+  if (arenas_ > 0) {
+    ::mallopt(M_MMAP_THRESHOLD, kMappedFrom);
+    ::mallopt(M_TRIM_THRESHOLD, 0);
+    // New threads take the unused arenas, and then share all of them in turn.
+    free_a_block_on_new_threads(2 * arenas_);
+    ::mallopt(M_TRIM_THRESHOLD, kKeptAtEnd);
+  }
   ::malloc_trim(0);
   resident_after_trim_ = resident_memory();
 }

@@ -18,7 +18,7 @@ class Heap {
   Duration trim_when_quiet();
 
  private:
-  int arenas_;
+  int arenas_ = 0;  // Zero leaves the library's settings as the environment gave them.
   uint64_t resident_after_trim_ = 0;
   Time looked_at_{0};
   Duration cpu_at_look_{0};

@@ -55,6 +55,8 @@ class Mix:
             assert await veteran.end() == 0
         await job_faults.wait_until_listed(self.rig)
         await eventually(self._has_empty_queues, "the queues to empty")
+        replies = self.rig.replies
+        assert replies["right"] > replies["late"] + replies["expired"] + replies["queue full"]
 
     async def _has_empty_queues(self):
         return self.rig.server.metric("queued_requests") == 0

@@ -13,14 +13,21 @@ from transports import connect, http_request
 
 from harness.product import Server
 
-# Every reason for which a valid request may go unserved, with its HTTP status.
-REFUSALS = {
-    "queue full": (503, "Exceeds maximum queue size"),
-    "late": (503, "could no longer meet its SLO"),
-    "expired": (503, "timeout expired"),
-    "loading": (503, "model 'changing' is still loading"),
-    "unloaded": (404, "model 'changing' is not loaded"),
-}
+
+def refusals_of(question):
+    """Every reason for which it may go unserved, with the HTTP status and the words."""
+    longest_queue = 32 if question.model == "strict" else r"\d{4,}"
+    allowed = {"queue full": (503, f"Exceeds maximum queue size: {longest_queue} requests")}
+    if question.timeout_us or question.model == "lookup":
+        allowed["expired"] = (503, "timeout expired")
+    if question.model == "strict":
+        allowed["late"] = (503, "could no longer meet its SLO")
+    if question.model == "changing":
+        allowed["loading"] = (503, "model 'changing' is still loading")
+        allowed["unloaded"] = (404, "model 'changing' is not loaded")
+    if not question.is_right:
+        allowed["invalid"] = (400, "refused them")
+    return allowed
 
 
 class Inexcusable(AssertionError):
@@ -102,8 +109,7 @@ class Rig:
             self.replies["right"] += 1
             return
         assert reply.id in ("", question.id), (question.id, reply)
-        allowed = REFUSALS | ({} if question.is_right else {"invalid": (400, "refused them")})
-        for kind, (status, words) in allowed.items():
+        for kind, (status, words) in refusals_of(question).items():
             if reply.status in (status, None) and re.search(words, reply.error):
                 self.replies[kind] += 1
                 return

@@ -76,7 +76,7 @@ def test_a_server_that_lives_through_faults_ends_as_it_settled(tmp_path, zoo, se
     async def scenario():
         async with Rig(tmp_path / "survivor", zoo, settings, log_on_disk=True) as rig:
             mix = Mix(rig)
-            if settings.sanitizer:  # It has its own heap and speed, and looks for leaks at the exit.
+            if settings.sanitizer:  # It has its own heap and speed, and looks for leaks at exit.
                 await mix.run(0.75 * settings.seconds)
                 return report(rig)
             async with Rig(tmp_path / "control", zoo, settings) as control:

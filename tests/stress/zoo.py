@@ -103,7 +103,8 @@ class Zoo:
         return self.last_written
 
     def question(self, model, rng, width=None):
-        rows = rng.choice([1, 1, 1, 2, 5])
+        # A wide one is always as large, so that the engine's memory reaches its peak early.
+        rows = 5 if width else rng.choice([1, 1, 1, 2, 5])
         if model in ("light", "strict"):
             picked = rng.choices(range(len(self.light_x)), k=rows)
             return Question(model, "x", self.light_x[picked], near(self.light_y[picked]))

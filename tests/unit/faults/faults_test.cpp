@@ -17,7 +17,7 @@ TEST(SimulatedFaults, BreakNoRuleAndLeaveNoLastingHarm) {
       World world(seed, counts);
       world.suffer(8s);
       world.run_calmly(20s);
-      EXPECT_GE(world.run_calmly(10s), 0.9) << "seed " << seed;
+      EXPECT_GE(world.run_calmly(10s), 0.95) << "seed " << seed;
       world.drain();
     } catch (const std::exception& error) {
       ADD_FAILURE() << "seed " << seed << ": " << error.what();
