@@ -78,7 +78,7 @@ const Engine& Engine::for_model(const std::filesystem::path& model) {
 
 bool are_graphs_wanted() {
   const char* setting = std::getenv("COTENANT_CUDA_GRAPHS");
-  return setting == nullptr || std::string_view(setting) != "0";
+  return setting != nullptr && std::string_view(setting) == "1";
 }
 
 std::string Engine::identity() const { return api_->identity; }

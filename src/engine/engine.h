@@ -43,8 +43,7 @@ class Engine {
   std::string platform_;
 };
 
-// Whether runs on a GPU are captured as graphs where they can be: unless $COTENANT_CUDA_GRAPHS is
-// 0.
+// Whether runs on a GPU are captured as graphs where they can be, by $COTENANT_CUDA_GRAPHS.
 bool are_graphs_wanted();
 
 struct ModelFile {

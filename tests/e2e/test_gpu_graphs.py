@@ -13,8 +13,9 @@ from gpu_serving import given_profiles, pinned_plan, rows_of
 from harness.product import cotenant
 
 
-def environment(gpu, **more):
-    return gpu.env | {"COTENANT_TORCH_ENGINE": str(LIBRARIES / "libengine.so.1")} | more
+def environment(gpu, graphs="1"):
+    engine = str(LIBRARIES / "libengine.so.1")
+    return gpu.env | {"COTENANT_TORCH_ENGINE": engine, "COTENANT_CUDA_GRAPHS": graphs}
 
 
 def model(folder, manner):
@@ -26,10 +27,10 @@ def launched(gpu):
     return len((gpu.folder / "launched").read_text().split())
 
 
-def start(serve, gpu, folder, manner, **more):
+def start(serve, gpu, folder, manner):
     return serve(
         model(folder, manner),
-        env=environment(gpu, **more),
+        env=environment(gpu),
         profiles=given_profiles(folder, "copy"),
         planning=pinned_plan(folder, [("copy", 4, 4)]),
     )
@@ -87,7 +88,7 @@ def test_a_slice_of_a_model_that_is_slow_to_launch_gets_its_part_of_the_launches
     )
 
     def latencies_ms(graphs):
-        result = cotenant("profile", config, env=environment(fake(), COTENANT_CUDA_GRAPHS=graphs))
+        result = cotenant("profile", config, env=environment(fake(), graphs))
         assert result.returncode == 0, result.stderr
         rows = csv.DictReader(io.StringIO(result.stdout))
         single = (row for row in rows if (row["batch"], row["streams"]) == ("1", "1"))
