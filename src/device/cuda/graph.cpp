@@ -20,7 +20,7 @@ bool stays_on_gpu(CUgraphNode node) {
   CUgraphNodeType type{};
   check_cuda(driver().cuGraphNodeGetType(node, &type), "cuGraphNodeGetType");
   if (type != CU_GRAPH_NODE_TYPE_MEMCPY) return type != CU_GRAPH_NODE_TYPE_HOST;
-  CUDA_MEMCPY3D copy{};
+  CUDA_MEMCPY3D copy{.srcMemoryType = CU_MEMORYTYPE_HOST, .dstMemoryType = CU_MEMORYTYPE_HOST};
   check_cuda(driver().cuGraphMemcpyNodeGetParams(node, &copy), "cuGraphMemcpyNodeGetParams");
   return is_on_gpu(copy.srcMemoryType, copy.srcDevice) &&
          is_on_gpu(copy.dstMemoryType, copy.dstDevice);

@@ -20,7 +20,7 @@ class GraphPool {
   void begin_capture();
   void end_capture();
 
-  ~GraphPool();
+  ~GraphPool();  // NOLINT(performance-trivially-destructible): not in a build with CUDA.
 
  private:
   explicit GraphPool(Place place);
