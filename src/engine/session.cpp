@@ -10,9 +10,8 @@
 namespace cotenant {
 namespace {
 
-// Libraries choose their kernels in the first run of a shape, and settle their memory in the
-// second.
-constexpr int kWarmingRuns = 2;
+// Libraries choose their kernels and settle their memory over the first runs of a shape.
+constexpr int kWarmingRuns = 3;
 
 // A tensor with no elements may claim any number of rows, and each few of them are a run.
 constexpr int64_t kMostFixedBatches = 1 << 16;

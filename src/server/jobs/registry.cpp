@@ -312,12 +312,6 @@ uint64_t JobRegistry::memory_for_jobs() const {
   return total;
 }
 
-uint64_t JobRegistry::gpu_memory_of_jobs(int device) const {
-  const std::lock_guard lock(mutex_);
-  if (!gpus_ || gpus_->reading().devices[device].total == 0) return 0;
-  return gpus_->memory(device, jobs_).held_by_jobs();
-}
-
 bool JobRegistry::make_room(int device, uint64_t bytes) {
   std::unique_lock lock(mutex_);
   if (!gpus_) return true;

@@ -27,9 +27,6 @@ class JobRegistry {
   // What jobs may hold in all, with what they hold now: GPU memory if there are GPUs.
   uint64_t memory_for_jobs() const;
 
-  // What jobs hold on a GPU, and would give up to inference.
-  uint64_t gpu_memory_of_jobs(int device) const;
-
   // Evicts a GPU's jobs, largest first, until `bytes` are free. Returns false if they are not
   // within a minute, or could not be; true where that cannot be measured.
   bool make_room(int device, uint64_t bytes);
