@@ -42,7 +42,10 @@ def check(tmp_path_factory):
 def test_cpu_mode_runs_every_stage_and_prints_every_target(check):
     result, logs = check("--cpu")
     assert result.returncode == 0
-    assert result.stdout.count("answers agree with PyTorch's") == 2
+    assert result.stdout.count("answers agree with PyTorch's") == 3
+    assert result.stdout.count("agrees with PyTorch") == 3
+    assert "computed just what it does alone" in result.stdout
+    assert "did not interrupt inference" in result.stdout
     assert len(re.findall(r"^(met|MISSED): .*\(target: ", result.stdout, re.MULTILINE)) == 4
     with tarfile.open(logs) as kept:
         assert {"logs/doctor.json", "logs/profiles.csv"} < set(kept.getnames())
