@@ -1,6 +1,5 @@
 """A model and then a job fail an assertion in a kernel, which CUDA cannot recover from."""
 
-import socket
 import subprocess
 import sys
 import time
@@ -12,16 +11,11 @@ from gpu_check.colocation import WHOLE_DEVICE
 from gpu_check.rig import Rig
 from gpu_check.settings import LOOKUP_ROWS
 from gpu_check.trainers import mps_daemon
+from harness.ports import free_port
 from harness.product import Server, wait_until
 
 WITHIN_S = 30
 FAULTY_JOB = "import sys, torch; torch.ones(1, device=sys.argv[1])[torch.tensor([9])].item()"
-
-
-def free_port() -> int:
-    """With port 0, serving would start again on another."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 def look_up(server: Server, row: int) -> str:
@@ -83,6 +77,7 @@ def check_faults(rig: Rig) -> None:
     entry = {"name": "lookup", "path": rig.folder / "lookup.pt", "max_batch": 1, "slo_ms": 100}
     with ExitStack() as stack:
         mps = stack.enter_context(mps_daemon(rig))
+        # With port 0, serving would start again on another.
         server = stack.enter_context(
             rig.serve("faults", [entry], WHOLE_DEVICE, mps=mps, port=free_port())
         )
