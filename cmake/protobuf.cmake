@@ -1,12 +1,12 @@
 include_guard(GLOBAL)
 
-# cotenant_proto(NAME FILE... [GRPC] [IMPORTS NAME...])
+# cotenant_proto(NAME FILE... [IMPORTS NAME...])
 #
 # Makes the library cotenant::NAME of .proto files in the current folder. Its users include
-# "FILE.pb.h", and with GRPC also "FILE.grpc.pb.h". IMPORTS names other such libraries whose files
-# these import. Generated headers count as system headers, so neither warnings nor linters see them.
+# "FILE.pb.h". IMPORTS names other such libraries whose files these import. Generated
+# headers count as system headers, so neither warnings nor linters see them.
 function(cotenant_proto name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg GRPC "" IMPORTS)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" IMPORTS)
   find_package(protobuf CONFIG REQUIRED)
   set(out ${CMAKE_CURRENT_BINARY_DIR}/generated)
   file(MAKE_DIRECTORY ${out})
@@ -17,13 +17,6 @@ function(cotenant_proto name)
     list(APPEND libraries cotenant::${imported})
     list(APPEND options -I$<TARGET_PROPERTY:cotenant_${imported},SOURCE_DIR>)
   endforeach()
-  if(arg_GRPC)
-    find_package(gRPC CONFIG REQUIRED)
-    list(APPEND libraries gRPC::grpc++)
-    list(APPEND options --grpc_out=${out}
-      --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
-    list(APPEND endings grpc.pb.h grpc.pb.cc)
-  endif()
 
   set(sources)
   foreach(file IN LISTS arg_UNPARSED_ARGUMENTS)

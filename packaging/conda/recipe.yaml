@@ -1,7 +1,7 @@
 # For rattler-build; `./dev package` runs it. It packages the checkout that it lies in.
 #
-# The package keeps its libraries to itself, in lib/cotenant. Depending on conda-forge's gRPC would
-# keep it out of most environments that have PyTorch, which pins another protobuf.
+# The package keeps its libraries to itself, in lib/cotenant. Depending on one protobuf would keep it
+# out of most environments that have PyTorch, which pins another.
 package:
   name: cotenant
   version: ${{ env.get("COTENANT_VERSION") }}

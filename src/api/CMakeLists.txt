@@ -1,1 +1,1 @@
-cotenant_library(api PUBLIC cotenant::server PRIVATE cotenant::grpc cotenant::http)
+cotenant_library(api PUBLIC cotenant::server PRIVATE cotenant::grpc cotenant::http cotenant::net)

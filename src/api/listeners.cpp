@@ -9,7 +9,7 @@
 
 #include "api/grpc/server.h"
 #include "api/http/server.h"
-#include "api/http/tls.h"
+#include "api/net/tls.h"
 #include "config/text_file.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -90,7 +90,7 @@ Access access_for(const ListenFlags& flags, const ServerConfig& config, const Ho
   Access access{.why_no_changes = flags.why_no_changes};
   if (!key.empty()) {
     access.tls = Tls{{certificate, read_text_file(certificate)}, {key, read_text_file(key)}};
-    http::check_tls(*access.tls);
+    net::make_tls_context(access.tls);  // So that a bad file is reported before any port is taken.
   }
   if (!token.empty()) access.token = read_token(token);
   if (host.is_loopback()) return access;
@@ -122,10 +122,9 @@ struct Listeners::Parts {
 
   // Servers that differ only in their HTTP port can run side by side.
   void start_grpc(const ListenFlags& flags) {
-    int port = flags.grpc_port.value_or(flags.http_port == 0 ? 0 : kUsualGrpcPort);
+    grpc_port = flags.grpc_port.value_or(flags.http_port == 0 ? 0 : kUsualGrpcPort);
     try {
-      if (port != 0) host.listen(port);  // gRPC would not say why it cannot have the port.
-      grpc.emplace(protocol, host.with_port(port), flags.grpc_compression);
+      grpc.emplace(protocol, host.listen(grpc_port), flags.grpc_compression != "none");
     } catch (const std::runtime_error& error) {
       if (flags.grpc_port || !http) throw;
       log::warn("gRPC is not served: {}; choose another with --grpc-port", error.what());
@@ -135,6 +134,7 @@ struct Listeners::Parts {
   Host host;
   Protocol protocol;
   int http_port;
+  int grpc_port = 0;
   std::optional<int> metrics_port;
   std::optional<http::Server> http;
   std::optional<http::Server> metrics;
@@ -170,7 +170,7 @@ std::string Listeners::http_url() const {
 }
 
 std::string Listeners::grpc_address() const {
-  return parts_->grpc ? parts_->host.with_port(parts_->grpc->port()) : "";
+  return parts_->grpc ? parts_->host.with_port(parts_->grpc_port) : "";
 }
 
 void Listeners::announce() const {

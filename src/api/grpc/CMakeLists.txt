@@ -1,6 +1,7 @@
 find_package(protobuf CONFIG REQUIRED)
-find_package(gRPC CONFIG REQUIRED)
+find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
 include(${PROJECT_SOURCE_DIR}/cmake/protobuf.cmake)
-cotenant_proto(service_proto grpc_service.proto health.proto IMPORTS model_config_proto)
+cotenant_proto(service_proto grpc_service.proto health.proto reflection.proto
+  IMPORTS model_config_proto)
 cotenant_library(grpc PUBLIC cotenant::protocol
-  PRIVATE cotenant::service_proto gRPC::grpc++ gRPC::grpc++_reflection absl::log_globals)
+  PRIVATE cotenant::net cotenant::service_proto ${NGHTTP2_LIBRARY})

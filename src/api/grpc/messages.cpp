@@ -37,9 +37,9 @@ void check_parsed(bool is_valid, const Message& message) {
 }
 
 template <typename Request>
-Request parsed(Input& input) {
+Request parsed(std::string_view input) {
   Request request;
-  check_parsed(request.ParseFromZeroCopyStream(&input), request);
+  check_parsed(request.ParseFromString(input), request);
   return request;
 }
 
@@ -169,13 +169,14 @@ Answer verdict(void (Response::*set)(bool), bool yes) {
 // The requests about one model all have these two fields.
 template <typename Request>
 Answer about_model(Answer (Protocol::*ask)(const ModelName&) const, const Protocol& protocol,
-                   Input& input, bool forwarded) {
+                   std::string_view input, bool forwarded) {
   const auto request = parsed<Request>(input);
   return (protocol.*ask)({request.name(), request.version(), forwarded});
 }
 
 template <typename Request, typename Response, auto change, auto set_done>
-void change_model(const Protocol& protocol, Input& input, bool /*forwarded*/, const Done& done) {
+void change_model(const Protocol& protocol, std::string_view input, bool /*forwarded*/,
+                  const Done& done) {
   const auto request = parsed<Request>(input);
   wire::RepositoryRequest body;
   for (const auto& [key, value] : request.parameters()) {
@@ -204,12 +205,20 @@ HealthCheckResponse::ServingStatus health_of(const Protocol& protocol, std::stri
                                        : HealthCheckResponse::NOT_SERVING;
 }
 
-void check_health(const Protocol& protocol, Input& input, bool /*forwarded*/, const Done& done) {
-  const std::string subject = health_subject(input);
-  if (health_of(protocol, subject) == HealthCheckResponse::SERVICE_UNKNOWN) {
+std::string health_reply(HealthCheckResponse::ServingStatus health) {
+  HealthCheckResponse response;
+  response.set_status(health);
+  return response.SerializeAsString();
+}
+
+void check_health(const Protocol& protocol, std::string_view input, bool /*forwarded*/,
+                  const Done& done) {
+  const std::string subject = parsed<HealthCheckRequest>(input).service();
+  const HealthCheckResponse::ServingStatus health = health_of(protocol, subject);
+  if (health == HealthCheckResponse::SERVICE_UNKNOWN) {
     return done({Code::kNotFound, fmt::format("there is no service '{:.200}'", subject)});
   }
-  done({.text = health_reply(protocol, subject)});
+  done({.text = health_reply(health)});
 }
 
 }  // namespace
@@ -323,45 +332,45 @@ Pieces encode_stream_error(const std::string& id, std::string_view message) {
   return {Piece{reply.SerializeAsString()}};
 }
 
-const std::vector<Method>& plain_methods() {
-  static const std::vector<Method> kMethods = {
+const std::vector<PlainMethod>& plain_methods() {
+  static const std::vector<PlainMethod> kMethods = {
       {"/grpc.health.v1.Health/Check", true, check_health},
       {"/inference.GRPCInferenceService/ServerLive", true,
-       [](const Protocol&, Input&, bool, const Done& done) {
+       [](const Protocol&, std::string_view, bool, const Done& done) {
          done(verdict(&ServerLiveResponse::set_live, true));
        }},
       {"/inference.GRPCInferenceService/ServerReady", true,
-       [](const Protocol& protocol, Input&, bool, const Done& done) {
+       [](const Protocol& protocol, std::string_view, bool, const Done& done) {
          done(verdict(&ServerReadyResponse::set_ready, protocol.service().is_ready()));
        }},
       {"/inference.GRPCInferenceService/ServerMetadata", false,
-       [](const Protocol&, Input&, bool, const Done& done) {
+       [](const Protocol&, std::string_view, bool, const Done& done) {
          done(converted<ServerMetadataResponse>(Protocol::server_metadata()));
        }},
       {"/inference.GRPCInferenceService/ModelReady", false,
-       [](const Protocol& protocol, Input& input, bool forwarded, const Done& done) {
+       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
          const Answer answer =
              about_model<ModelReadyRequest>(&Protocol::model_ready, protocol, input, forwarded);
          done(verdict(&ModelReadyResponse::set_ready, answer.code == Code::kOk));
        }},
       {"/inference.GRPCInferenceService/ModelMetadata", false,
-       [](const Protocol& protocol, Input& input, bool forwarded, const Done& done) {
+       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
          done(converted<ModelMetadataResponse>(about_model<ModelMetadataRequest>(
              &Protocol::model_metadata, protocol, input, forwarded)));
        }},
       {"/inference.GRPCInferenceService/ModelConfig", false,
-       [](const Protocol& protocol, Input& input, bool forwarded, const Done& done) {
+       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
          done(converted<ModelConfigResponse>(
              about_model<ModelConfigRequest>(&Protocol::model_config, protocol, input, forwarded),
              "config"));
        }},
       {"/inference.GRPCInferenceService/ModelStatistics", false,
-       [](const Protocol& protocol, Input& input, bool forwarded, const Done& done) {
+       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
          done(converted<ModelStatisticsResponse>(about_model<ModelStatisticsRequest>(
              &Protocol::statistics, protocol, input, forwarded)));
        }},
       {"/inference.GRPCInferenceService/RepositoryIndex", false,
-       [](const Protocol& protocol, Input& input, bool, const Done& done) {
+       [](const Protocol& protocol, std::string_view input, bool, const Done& done) {
          protocol.index(parsed<RepositoryIndexRequest>(input).ready(), [done](Answer answer) {
            done(converted<RepositoryIndexResponse>(std::move(answer), "models"));
          });
@@ -376,12 +385,8 @@ const std::vector<Method>& plain_methods() {
   return kMethods;
 }
 
-std::string health_subject(Input& input) { return parsed<HealthCheckRequest>(input).service(); }
-
-std::string health_reply(const Protocol& protocol, std::string_view subject) {
-  HealthCheckResponse response;
-  response.set_status(health_of(protocol, subject));
-  return response.SerializeAsString();
+std::string watched_health(const Protocol& protocol, std::string_view request) {
+  return health_reply(health_of(protocol, parsed<HealthCheckRequest>(request).service()));
 }
 
 }  // namespace cotenant::rpc

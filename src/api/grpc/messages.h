@@ -7,17 +7,12 @@
 #include "api/protocol/protocol.h"
 #include "tensor/scattered.h"
 
-namespace google::protobuf::io {
-class ZeroCopyInputStream;
-}
 namespace inference {
 class ModelInferRequest;
 }
 
 // What gRPC's messages mean. Nothing here knows about calls or connections.
 namespace cotenant::rpc {
-
-using Input = google::protobuf::io::ZeroCopyInputStream;
 
 // A serialised message in pieces, so that a large tensor is sent from where it lies.
 struct Piece {
@@ -49,18 +44,17 @@ Pieces encode_reply(const Description& model, const wire::ReplyForm& form,
                     const std::vector<Tensor>& outputs, bool streamed);
 Pieces encode_stream_error(const std::string& id, std::string_view message);
 
-// A unary method other than inference. `call` throws InputError, or else calls `done` once with
-// the serialised reply as the answer's text.
-struct Method {
+// A method that is not inference. `call` throws InputError, or else calls `done` once with the
+// serialised reply as the answer's text.
+struct PlainMethod {
   const char* path;
   bool is_probe;  // It needs no token.
-  void (*call)(const api::Protocol& protocol, Input& input, bool forwarded,
+  void (*call)(const api::Protocol& protocol, std::string_view request, bool forwarded,
                const api::Protocol::Done& done);
 };
-const std::vector<Method>& plain_methods();
+const std::vector<PlainMethod>& plain_methods();
 
-// For the health service's Watch: the service that it names, and the serialised reply as of now.
-std::string health_subject(Input& input);
-std::string health_reply(const api::Protocol& protocol, std::string_view subject);
+// The serialised reply, as of now, to a request of the health service's Watch. Throws InputError.
+std::string watched_health(const api::Protocol& protocol, std::string_view request);
 
 }  // namespace cotenant::rpc

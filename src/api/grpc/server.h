@@ -1,23 +1,20 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "api/protocol/protocol.h"
+#include "util/descriptor.h"
 
 namespace cotenant::rpc {
 
 // Serves the protocol, health checks and reflection over gRPC, on threads that never run a model.
 class Server {
  public:
-  // `address` is HOST:PORT, and `compression` is none, low, medium or high. Throws if it cannot
-  // listen.
-  Server(api::Protocol& protocol, const std::string& address, const std::string& compression);
+  // `listener` is a socket that listens. It `compresses` inference's replies, or nothing.
+  Server(api::Protocol& protocol, const Descriptor& listener, bool compresses);
 
   // The service must have stopped, so that it holds no request of this server's.
   ~Server();
-
-  int port() const;
 
  private:
   struct State;

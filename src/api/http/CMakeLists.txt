@@ -1,2 +1,1 @@
-find_package(OpenSSL REQUIRED)
-cotenant_library(http PUBLIC cotenant::protocol PRIVATE OpenSSL::SSL)
+cotenant_library(http PUBLIC cotenant::protocol PRIVATE cotenant::net)

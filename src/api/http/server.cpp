@@ -1,25 +1,17 @@
 #include "api/http/server.h"
 
-#include <poll.h>
-
-#include <boost/asio/as_tuple.hpp>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/ssl/stream.hpp>
-#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <deque>
-#include <thread>
 
-#include "api/http/tls.h"
+#include "api/net/channel.h"
+#include "api/net/port.h"
 #include "util/clock.h"
 #include "util/log.h"
-#include "util/scheduling.h"
 #include "util/text.h"
 
 namespace cotenant::http {
@@ -36,115 +28,21 @@ using Parser = beast::http::request_parser<beast::http::string_body>;
 constexpr size_t kLargestHeader = 64 << 10;
 // What of a body comes with its header is copied once more than the rest, so this is small.
 constexpr size_t kReadAtOnce = 4 << 10;
-constexpr int kCoresForEachThread = 8;
-constexpr int kUsualDescriptors = 4095;
-constexpr Duration kLinger = 10s;
 // So many connections over the limit are let in for a moment: to be told so, or to probe.
 constexpr int kSurplusConnections = 256;
 constexpr Duration kSurplusWait = 2s;
 
 // What a port's connections share.
-struct Port {
+struct Shared {
   api::Protocol& protocol;
   Routes routes;
-  std::optional<asio::ssl::context> tls;
+  net::TlsContext tls;
   std::atomic<int> connections = 0;
 };
 
 // A request that is not read to its end. It is answered, and its connection closed.
 struct Unread {
   Reply reply;
-};
-
-// A connection's bytes, plain or through TLS, and the time that its client may take over them.
-class Channel : public std::enable_shared_from_this<Channel> {
- public:
-  Channel(tcp::socket socket, const ServerConfig& limits)
-      : socket_(std::move(socket)), watchdog_(socket_.get_executor()), limits_(limits) {}
-
-  awaitable<void> open(asio::ssl::context* tls, Duration longest_life) {
-    end_of_life_ = clock_now() + longest_life;
-    begin_transfer();
-    watch();
-    socket_.set_option(tcp::no_delay(true));
-    if (tls == nullptr) co_return;
-    tls_ = std::make_unique<asio::ssl::stream<tcp::socket&>>(socket_, *tls);
-    co_await tls_->async_handshake(asio::ssl::stream_base::server, asio::use_awaitable);
-  }
-
-  // These three say what the client is waited for from now on.
-  void begin_idling() { set_deadline(clock_now() + limits_.idle_timeout); }
-  void stop_waiting() { deadline_ = kNever; }
-  void begin_transfer() {
-    transfer_ends_ = clock_now() + limits_.transfer_timeout;
-    count_moved(0);
-  }
-
-  void count_moved(size_t bytes) {
-    const double earned = static_cast<double>(bytes) / static_cast<double>(limits_.min_rate);
-    transfer_ends_ = std::min(kNever, transfer_ends_ + from_seconds(earned));
-    set_deadline(std::min(transfer_ends_, clock_now() + limits_.idle_timeout));
-  }
-
-  awaitable<size_t> read_some(asio::mutable_buffer room) {
-    return tls_ ? tls_->async_read_some(room, asio::use_awaitable)
-                : socket_.async_read_some(room, asio::use_awaitable);
-  }
-
-  awaitable<void> write(std::span<asio::const_buffer> parts) {
-    begin_transfer();
-    while (!parts.empty()) {
-      auto writing = tls_ ? tls_->async_write_some(parts, asio::use_awaitable)
-                          : socket_.async_write_some(parts, asio::use_awaitable);
-      size_t sent = co_await std::move(writing);
-      count_moved(sent);
-      for (; !parts.empty() && sent >= parts[0].size(); parts = parts.subspan(1)) {
-        sent -= parts[0].size();
-      }
-      if (!parts.empty()) parts[0] += sent;
-    }
-  }
-
-  // Closing with data unread resets the connection, and a client that is still sending would then
-  // never see its reply. This ends by throwing.
-  awaitable<void> linger() {
-    socket_.shutdown(tcp::socket::shutdown_send);
-    set_deadline(clock_now() + kLinger);
-    std::vector<char> ignored(size_t{1} << 16);
-    while (true) co_await socket_.async_read_some(asio::buffer(ignored), asio::use_awaitable);
-  }
-
-  // For any thread.
-  bool has_hung_up() {
-    pollfd hung_up{socket_.native_handle(), POLLRDHUP, 0};
-    return ::poll(&hung_up, 1, 0) > 0;
-  }
-
-  asio::any_io_executor executor() { return socket_.get_executor(); }
-
- private:
-  void set_deadline(Time deadline) { deadline_ = std::min(deadline, end_of_life_); }
-
-  // The timer is set again only when it fires, which keeps it off the path of each request.
-  void watch() {
-    watchdog_.expires_after(std::min(
-        {deadline_ - clock_now(), limits_.idle_timeout, limits_.transfer_timeout, kLinger}));
-    watchdog_.async_wait([weak = weak_from_this()](boost::system::error_code cancelled) {
-      const std::shared_ptr<Channel> self = weak.lock();
-      if (cancelled || !self) return;
-      if (clock_now() < self->deadline_) return self->watch();
-      boost::system::error_code ignored;
-      std::ignore = self->socket_.close(ignored);
-    });
-  }
-
-  tcp::socket socket_;
-  std::unique_ptr<asio::ssl::stream<tcp::socket&>> tls_;
-  asio::steady_timer watchdog_;
-  const ServerConfig& limits_;
-  Time deadline_ = kNever;
-  Time transfer_ends_ = kNever;
-  Time end_of_life_ = kNever;
 };
 
 std::string head_of(const Reply& reply, size_t length, wire::Coding coding, bool keep_alive) {
@@ -178,11 +76,11 @@ std::optional<std::string> compressed(const wire::EncodedBody& body, wire::Codin
 
 class Connection {
  public:
-  Connection(tcp::socket socket, Port& port, asio::io_context& worker)
+  Connection(tcp::socket socket, Shared& port, net::Loop& loop)
       : port_(port),
         limits_(port.protocol.limits()),
-        worker_(worker),
-        channel_(std::make_shared<Channel>(std::move(socket), limits_)),
+        loop_(loop),
+        channel_(std::make_shared<net::Channel>(std::move(socket), limits_)),
         is_surplus_(++port.connections > limits_.max_connections) {}
   ~Connection() { --port_.connections; }
   Connection(const Connection&) = delete;
@@ -190,8 +88,7 @@ class Connection {
 
   static awaitable<void> serve(std::unique_ptr<Connection> self) {
     try {
-      std::optional<asio::ssl::context>& tls = self->port_.tls;
-      co_await self->channel_->open(tls ? &*tls : nullptr,
+      co_await self->channel_->open(self->port_.tls.get(),
                                     self->is_surplus_ ? kSurplusWait : kNever);
       while (co_await self->exchange()) {
       }
@@ -350,8 +247,8 @@ class Connection {
     request.is_abandoned = [this] { return channel_->has_hung_up(); };
     return wait_for<Reply>([this, &request](const Send& send) {
       if (!request.is_slow_to_decode()) return route(port_.protocol, port_.routes, request, send);
-      asio::post(worker_,
-                 [this, &request, send] { route(port_.protocol, port_.routes, request, send); });
+      loop_.put_aside(
+          [this, &request, send] { route(port_.protocol, port_.routes, request, send); });
     });
   }
 
@@ -360,7 +257,7 @@ class Connection {
       size_t bytes = reply.body.json.size();
       for (const Tensor& tensor : reply.body.binary) bytes += tensor.data.size();
       if (bytes <= kQuickBytes / 8) return done(compressed(reply.body, coding));
-      asio::post(worker_, [&reply, coding, done] { done(compressed(reply.body, coding)); });
+      loop_.put_aside([&reply, coding, done] { done(compressed(reply.body, coding)); });
     });
   }
 
@@ -381,86 +278,38 @@ class Connection {
     co_await channel_->write(parts);
   }
 
-  Port& port_;
+  Shared& port_;
   const ServerConfig& limits_;
-  asio::io_context& worker_;
-  std::shared_ptr<Channel> channel_;
+  net::Loop& loop_;
+  std::shared_ptr<net::Channel> channel_;
   bool is_surplus_;
   beast::flat_buffer buffer_;
 };
 
-void run(asio::io_context& context, const char* name) {
-  name_thread(name);
-  const auto keep_running = asio::make_work_guard(context);
-  for (PromptWhileLight promptness; context.run_one() > 0;) promptness.review();
-}
-
-tcp protocol_of(const Descriptor& socket) {
-  int family = AF_INET;
-  socklen_t size = sizeof family;
-  ::getsockopt(socket.get(), SOL_SOCKET, SO_DOMAIN, &family, &size);
-  return family == AF_INET6 ? tcp::v6() : tcp::v4();
+void accept(Shared& port, tcp::socket socket, net::Loop& loop) {
+  if (port.connections >= port.protocol.limits().max_connections + kSurplusConnections) return;
+  const asio::any_io_executor executor = socket.get_executor();
+  auto connection = std::make_unique<Connection>(std::move(socket), port, loop);
+  asio::co_spawn(executor, Connection::serve(std::move(connection)), asio::detached);
 }
 
 }  // namespace
 
 struct Server::State {
-  State(api::Protocol& protocol, Routes routes) : port{protocol, routes} {}
+  State(api::Protocol& protocol, Routes routes, const Descriptor& listener)
+      : shared{protocol, routes,
+               routes == Routes::kAll ? net::make_tls_context(protocol.access().tls) : nullptr},
+        port(listener, routes == Routes::kAll ? "http" : "metrics",
+             routes == Routes::kAll ? net::Port::loops_for_inference() : 1,
+             std::bind_front(accept, std::ref(shared))) {}
 
-  awaitable<void> accept() {
-    asio::steady_timer pause(contexts.front());
-    const int most = port.protocol.limits().max_connections + kSurplusConnections;
-    for (size_t turn = 0;; ++turn) {
-      asio::io_context& context = contexts[turn % contexts.size()];
-      tcp::socket socket(context);
-      const auto [error] = co_await acceptor->async_accept(socket, asio::as_tuple);
-      if (error) {
-        // Descriptors have run out, most likely, and only a closing connection can mend that.
-        pause.expires_after(10ms);
-        co_await pause.async_wait();
-      } else if (port.connections < most) {
-        auto connection = std::make_unique<Connection>(std::move(socket), port, *worker);
-        asio::co_spawn(context, Connection::serve(std::move(connection)), asio::detached);
-      }
-    }
-  }
-
-  Port port;
-  std::deque<asio::io_context> contexts;
-  std::optional<asio::io_context> worker{std::in_place};  // For large JSON, and for zlib.
-  std::optional<tcp::acceptor> acceptor;
-  std::vector<std::jthread> threads;
+  Shared shared;
+  net::Port port;
 };
 
-Server::Server(api::Protocol& protocol, Routes routes, Descriptor listener)
-    : state_(std::make_unique<State>(protocol, routes)) {
-  // The kernel grows a threaded process's table of descriptors slowly, 10 ms or more each time that
-  // it doubles. That is done now, and not within the first burst of connections.
-  Descriptor(::fcntl(listener.get(), F_DUPFD_CLOEXEC, kUsualDescriptors)).close();
-  const bool serves_all = routes == Routes::kAll;
-  if (serves_all && protocol.access().tls) {
-    state_->port.tls.emplace(make_tls_context(*protocol.access().tls));
-  }
-  const size_t count = serves_all ? 1 + allowed_cores().size() / kCoresForEachThread : 1;
-  while (state_->contexts.size() < count) state_->contexts.emplace_back(1);
-  asio::io_context& first = state_->contexts.front();
-  state_->acceptor.emplace(first, protocol_of(listener),
-                           ::fcntl(listener.get(), F_DUPFD_CLOEXEC, 0));
-  asio::co_spawn(first, state_->accept(), asio::detached);
-  for (asio::io_context& context : state_->contexts) {
-    state_->threads.emplace_back(run, std::ref(context), serves_all ? "http" : "metrics");
-    state_->threads.emplace_back(run, std::ref(*state_->worker), "json");
-  }
-}
+Server::Server(api::Protocol& protocol, Routes routes, const Descriptor& listener)
+    : state_(std::make_unique<State>(protocol, routes, listener)) {}
 
-Server::~Server() {
-  for (asio::io_context& context : state_->contexts) context.stop();
-  state_->worker->stop();
-  state_->threads.clear();
-  state_->worker.reset();
-  state_->acceptor.reset();
-  // The first context's accept loop holds a socket of a later one, so they go in this order.
-  while (!state_->contexts.empty()) state_->contexts.pop_front();
-}
+Server::~Server() = default;
 
 }  // namespace cotenant::http

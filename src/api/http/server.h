@@ -11,7 +11,7 @@ namespace cotenant::http {
 class Server {
  public:
   // `listener` is a socket that listens. Metrics alone are served with no TLS and no token.
-  Server(api::Protocol& protocol, Routes routes, Descriptor listener);
+  Server(api::Protocol& protocol, Routes routes, const Descriptor& listener);
 
   // The service must have stopped, so that it holds no request of this server's.
   ~Server();

@@ -1,4 +1,4 @@
-#include "api/http/tls.h"
+#include "api/net/tls.h"
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -8,7 +8,7 @@
 
 #include "util/error.h"
 
-namespace cotenant::http {
+namespace cotenant::net {
 namespace {
 
 template <typename Object, auto release>
@@ -39,10 +39,20 @@ void use_chain(SSL_CTX* context, const api::PemFile& file) {
                    reason != nullptr ? reason : "OpenSSL refuses it");
 }
 
+int choose_http2(SSL* /*connection*/, const unsigned char** chosen, unsigned char* size,
+                 const unsigned char* offered, unsigned offered_size, void* /*data*/) {
+  static constexpr unsigned char kOurs[] = {2, 'h', '2'};
+  const int result = SSL_select_next_proto(const_cast<unsigned char**>(chosen), size, kOurs,
+                                           sizeof kOurs, offered, offered_size);
+  return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
 }  // namespace
 
-SSL_CTX* make_tls_context(const api::Tls& tls) {
-  Owned<SSL_CTX, SSL_CTX_free> context(SSL_CTX_new(TLS_server_method()));
+TlsContext make_tls_context(const std::optional<api::Tls>& given) {
+  if (!given) return nullptr;
+  const api::Tls& tls = *given;
+  TlsContext context(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
   if (!context) throw std::runtime_error("cannot set up TLS");
   SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
   use_chain(context.get(), tls.certificate);
@@ -58,9 +68,9 @@ SSL_CTX* make_tls_context(const api::Tls& tls) {
                      tls.certificate.path.string());
   }
   ERR_clear_error();
-  return context.release();
+  return context;
 }
 
-void check_tls(const api::Tls& tls) { SSL_CTX_free(make_tls_context(tls)); }
+void offer_http2(SSL_CTX* context) { SSL_CTX_set_alpn_select_cb(context, choose_http2, nullptr); }
 
-}  // namespace cotenant::http
+}  // namespace cotenant::net

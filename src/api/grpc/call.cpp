@@ -1,0 +1,251 @@
+#include "api/grpc/call.h"
+
+#include <climits>
+
+#include "util/clock.h"
+#include "util/text.h"
+
+namespace cotenant::rpc {
+namespace {
+
+using Kind = Method::Kind;
+
+constexpr size_t kPrefixBytes = 5;  // A flag for compression, and a size.
+constexpr size_t kMostUnanswered = 1024;
+constexpr size_t kQuickToParse = 1 << 20;
+constexpr Duration kWatchEvery = std::chrono::milliseconds(100);
+
+size_t largest_message(const Settings& settings) {
+  return std::min<size_t>(settings.protocol.limits().max_body, INT_MAX);
+}
+
+Status too_large(const Settings& settings) {
+  return {StatusCode::kResourceExhausted,
+          fmt::format("the message is over the {} that server.max_body allows",
+                      format_bytes(largest_message(settings)))};
+}
+
+size_t size_of(const Pieces& message) {
+  size_t size = 0;
+  for (const Piece& piece : message) size += piece.bytes.size() + piece.then.data.size();
+  return size;
+}
+
+// Returns false, and leaves it as it was, if that gains nothing or there is no memory for it.
+bool compress(Pieces& message, wire::Coding coding) {
+  try {
+    Fragments parts;
+    for (const Piece& piece : message) parts.insert(parts.end(), {piece.bytes, piece.then.data});
+    std::string packed = wire::compress(parts, coding);
+    if (packed.size() >= size_of(message)) return false;
+    Pieces smaller(1);
+    smaller[0].bytes = std::move(packed);
+    message = std::move(smaller);
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+// One request message and its reply. It lives until that has been written.
+class Call::Turn : public Caller, public std::enable_shared_from_this<Turn> {
+ public:
+  explicit Turn(std::shared_ptr<Call> call)
+      : call_(std::move(call)), hold_(call_->settings_.protocol.hold()) {
+    received = clock_now();
+    deadline = call_->headers_.deadline;
+    forwarded = call_->headers_.forwarded;
+  }
+
+  // One that ends the call, and asks nothing.
+  explicit Turn(Status status) : reply_{std::move(status)} {}
+
+  void ask(Bytes message, bool is_compressed) {
+    const Settings& settings = call_->settings_;
+    try {
+      if (is_compressed) {
+        auto plain = wire::decompress(joined(message.fragments), largest_message(settings));
+        if (!plain) return answer({too_large(settings)});
+        const auto kept = std::make_shared<std::string>(*std::move(plain));
+        message = {{*kept}, kept};
+      }
+      call_->headers_.method->call(settings.protocol, message, shared_from_this());
+    } catch (const std::exception&) {
+      answer({status_of(api::failure_of(std::current_exception()))});
+    }
+  }
+
+  bool has_left() const override { return call_->is_cancelled_; }
+
+  void answer(Reply reply) override {
+    reply_ = std::move(reply);
+    const wire::Coding coding = call_->reply_coding();
+    if (coding == wire::Coding::kIdentity) return hand_over();
+    call_->loop_.put_aside([self = shared_from_this(), coding] {
+      self->prefix_[0] = compress(self->reply_.message, coding) ? 1 : 0;
+      self->hand_over();
+    });
+  }
+
+  const Reply& reply() const { return reply_; }
+
+  void write_to(ByteQueue& output) {
+    const size_t size = size_of(reply_.message);
+    for (size_t i = 1; i < kPrefixBytes; ++i) {
+      prefix_[i] = static_cast<char>(size >> (8 * (kPrefixBytes - 1 - i)));
+    }
+    const Owner self = shared_from_this();
+    output.push({prefix_, kPrefixBytes}, self);
+    for (const Piece& piece : reply_.message) {
+      output.push(piece.bytes, self);
+      output.push(piece.then.data, self);
+    }
+  }
+
+  bool is_ready = false;  // Until then only those who answer it may touch the reply.
+
+ private:
+  void hand_over() {
+    call_->loop_.post([self = shared_from_this()] { self->call_->on_answered(*self); });
+  }
+
+  std::shared_ptr<Call> call_;  // Which lets go of its turns when it is cancelled.
+  api::Protocol::Hold hold_;
+  Reply reply_;
+  char prefix_[kPrefixBytes] = {};
+};
+
+void Call::hear_header(std::string_view name, std::string_view value) {
+  headers_.add(name, value, settings_.protocol.access());
+}
+
+void Call::hear_end_of_headers() {
+  status_ = headers_.refusal(settings_.protocol.access());
+  is_reading_ = !status_;
+}
+
+void Call::hear_data(std::string_view bytes, const Owner& owner) {
+  if (!is_reading_) return;
+  input_.push(bytes, owner);
+  uncredited_ += bytes.size();
+  take_messages();
+}
+
+void Call::hear_end() {
+  has_heard_end_ = true;
+  take_messages();
+}
+
+void Call::cancel() {
+  is_cancelled_ = true;
+  stop_reading();
+  turns_.clear();
+  output_ = {};
+}
+
+wire::Coding Call::reply_coding() const {
+  const bool compresses = settings_.compresses && headers_.method->is_inference;
+  return compresses ? headers_.accepted : wire::Coding::kIdentity;
+}
+
+bool Call::is_full() const { return turns_.size() >= kMostUnanswered; }
+
+// While it is full the client gets no credit, and so soon stops sending.
+void Call::take_messages() {
+  while (is_reading_ && !is_full() && take_message()) {
+  }
+  if (!is_reading_ || is_full()) return;
+  credit_ += std::exchange(uncredited_, 0);
+  if (!has_heard_end_) return;
+  if (next_ || input_.size() > 0 || !is_stream()) {
+    return refuse({StatusCode::kInvalidArgument, "the call ends without a whole message"});
+  }
+  stop_reading();
+}
+
+// Returns whether there was one.
+bool Call::take_message() {
+  if (!next_) {
+    if (input_.size() < kPrefixBytes) return false;
+    const std::string prefix = joined(input_.take(kPrefixBytes).fragments);
+    size_t size = 0;
+    for (const unsigned char byte : std::string_view(prefix).substr(1)) size = size << 8 | byte;
+    next_ = {prefix[0] != 0, size};
+  }
+  const auto [is_compressed, size] = *next_;
+  if (size > largest_message(settings_)) {
+    refuse(too_large(settings_));
+  } else if (is_compressed && !headers_.coding) {
+    refuse({StatusCode::kUnimplemented, "grpc-encoding: this server takes gzip and deflate"});
+  } else if (is_compressed && headers_.coding == wire::Coding::kIdentity) {
+    refuse({StatusCode::kInternal, "the message is compressed, and no grpc-encoding says how"});
+  }
+  if (!is_reading_ || input_.size() < size) return false;
+  next_.reset();
+  Bytes message = input_.take(size);
+  if (!is_stream()) stop_reading();
+  if (headers_.method->kind == Kind::kWatch) {
+    ask_again_ = std::bind_front(&Call::start, this, message, is_compressed);
+  }
+  start(std::move(message), is_compressed);
+  return true;
+}
+
+void Call::start(Bytes message, bool is_compressed) {
+  const auto turn = turns_.emplace_back(std::make_shared<Turn>(shared_from_this()));
+  if (!is_compressed && cotenant::size_of(message.fragments) <= kQuickToParse) {
+    return turn->ask(std::move(message), false);
+  }
+  loop_.put_aside(std::bind_front(&Turn::ask, turn, std::move(message), is_compressed));
+}
+
+void Call::on_answered(Turn& turn) {
+  if (is_cancelled_) return;
+  turn.is_ready = true;
+  if (ask_again_ && turn.reply().status.is_ok()) {
+    loop_.post_after(kWatchEvery, [self = shared_from_this()] {
+      if (!self->is_cancelled_) self->ask_again_();
+    });
+    const std::string& reply = turn.reply().message.front().bytes;
+    if (std::exchange(last_reply_, reply) == reply) return turns_.pop_back();
+  }
+  on_change_();
+}
+
+ByteQueue& Call::output(size_t wanted) {
+  const bool was_full = is_full();
+  while (!status_ && output_.size() < wanted && !turns_.empty() && turns_.front()->is_ready) {
+    Turn& turn = *turns_.front();
+    const Status& status = turn.reply().status;
+    if (status.is_ok()) turn.write_to(output_);
+    if (!status.is_ok() || headers_.method->kind == Kind::kUnary) {
+      status_ = status;
+      stop_reading();
+    }
+    turns_.pop_front();
+  }
+  if (!status_ && is_stream() && !is_reading_ && turns_.empty()) status_.emplace();
+  if (was_full && !is_full()) {
+    loop_.post([self = shared_from_this()] {
+      if (self->is_cancelled_) return;
+      self->take_messages();
+      self->on_change_();
+    });
+  }
+  return output_;
+}
+
+void Call::stop_reading() {
+  is_reading_ = false;
+  input_ = {};
+}
+
+// The requests before it are still answered.
+void Call::refuse(Status status) {
+  stop_reading();
+  turns_.emplace_back(std::make_shared<Turn>(std::move(status)))->is_ready = true;
+}
+
+}  // namespace cotenant::rpc

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "api/grpc/methods.h"
+#include "wire/compression.h"
+
+namespace cotenant::rpc {
+
+// What a client has said of a call before its messages.
+struct Headers {
+  // Takes one field. `access` says whether the token is right.
+  void add(std::string_view name, std::string_view value, const api::Access& access);
+
+  // Once all have been added: why the call cannot begin, if it cannot.
+  std::optional<Status> refusal(const api::Access& access) const;
+
+  bool is_grpc = false;  // By its content type.
+  const Method* method = nullptr;
+  std::optional<Status> fault;  // Of a field.
+  bool has_token = false;
+  bool forwarded = false;
+  Time deadline = kNever;
+  std::optional<wire::Coding> coding = wire::Coding::kIdentity;  // Nothing if it is unknown.
+  wire::Coding accepted = wire::Coding::kIdentity;
+};
+
+// The value of a grpc-timeout, such as 100m, or nothing if it is malformed.
+std::optional<Duration> parse_timeout(std::string_view value);
+
+// A status's text as the value of a grpc-message.
+std::string encoded_message(std::string_view text);
+
+}  // namespace cotenant::rpc

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "api/grpc/byte_queue.h"
+#include "api/grpc/messages.h"
+#include "api/grpc/status.h"
+
+// What the server's gRPC methods do with one request message.
+namespace cotenant::rpc {
+
+// Any status but OK ends the call, and there is then no message.
+struct Reply {
+  Status status;
+  Pieces message;
+};
+
+// One request message's way back. Any thread may use it.
+class Caller {
+ public:
+  virtual ~Caller() = default;
+
+  virtual bool has_left() const = 0;
+  virtual void answer(Reply reply) = 0;  // Exactly once.
+
+  Time received{0};
+  Time deadline = kNever;
+  bool forwarded = false;
+};
+
+struct Method {
+  enum class Kind {
+    kUnary,
+    kStream,  // Each request has one reply, in order.
+    kWatch,   // Its one request is asked again and again, and each new reply is sent.
+  };
+
+  std::string path;
+  Kind kind = Kind::kUnary;
+  bool needs_token = true;
+  bool is_inference = false;
+
+  // Answers now or later, or else throws.
+  std::function<void(const api::Protocol&, const Bytes& request, const std::shared_ptr<Caller>&)>
+      call;
+};
+
+// Null if there is none.
+const Method* find_method(std::string_view path);
+Status refusal_of_method(std::string_view path);
+
+Status status_of(const api::Answer& answer);
+
+}  // namespace cotenant::rpc

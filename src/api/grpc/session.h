@@ -1,0 +1,80 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "api/grpc/call.h"
+
+struct nghttp2_session;
+
+namespace cotenant::rpc {
+
+// Bytes for the socket. Small parts are copied together, and large ones stay where they lie.
+class Output {
+ public:
+  void copy(std::string_view bytes) { copied_ += bytes; }
+  void add(Bytes bytes);
+  void clear();
+
+  size_t size() const { return copied_.size() + referred_bytes_; }
+  Fragments fragments() const;
+
+ private:
+  std::string copied_;
+  std::vector<std::pair<size_t, std::string_view>> referred_;  // And where in `copied_` each goes.
+  size_t referred_bytes_ = 0;
+  std::vector<Owner> owners_;
+};
+
+// The server's side of one HTTP/2 connection, whose streams are gRPC calls. It has no socket and no
+// clock. Only its loop's thread may use it.
+class Session {
+ public:
+  // `on_output` says that there is something to speak() which no call of a function here caused.
+  Session(const Settings& settings, net::Loop& loop, std::function<void()> on_output);
+  ~Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  // These two return false if the connection is beyond use.
+  bool hear(std::string_view bytes, const Owner& owner);
+  bool speak(Output& output);
+
+  void ping();
+
+  // Tells the client to take new calls elsewhere. Those under way go on.
+  void say_goodbye();
+
+  void cancel_calls();
+
+  // How many bytes are lacking of the message that was last heard of.
+  size_t awaited() const { return awaited_; }
+
+  bool has_been_greeted() const { return has_been_greeted_; }
+  bool awaits_pong() const { return awaits_pong_; }
+  bool has_calls() const { return !streams_.empty(); }
+  bool has_output() const;  // Or has ended, which speak() also shows.
+  bool is_over() const;
+
+ private:
+  struct Callbacks;
+  struct Stream {
+    std::shared_ptr<Call> call;
+    bool has_responded = false;
+  };
+
+  Call* call_of(int32_t id) const;
+  void attend(int32_t id);
+
+  const Settings& settings_;
+  net::Loop& loop_;
+  std::function<void()> on_output_;
+  std::unique_ptr<nghttp2_session, void (*)(nghttp2_session*)> http2_;
+  std::unordered_map<int32_t, Stream> streams_;
+  const Owner* heard_ = nullptr;  // Within hear().
+  Output* spoken_ = nullptr;      // Within speak().
+  size_t awaited_ = 0;
+  bool has_been_greeted_ = false;
+  bool awaits_pong_ = false;
+};
+
+}  // namespace cotenant::rpc
