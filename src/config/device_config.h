@@ -14,6 +14,8 @@ struct DeviceConfig {
   std::vector<int> cores;  // kind: cpu
   int index = 0;           // kind: cuda. It counts the GPUs that CUDA_VISIBLE_DEVICES shows.
   GpuInfo gpu;             // kind: cuda, after resolve_devices(). Otherwise its uuid is empty.
+
+  bool is_resolved_gpu() const { return !gpu.uuid.empty(); }
 };
 
 }  // namespace cotenant

@@ -84,9 +84,10 @@ class Job:
 
 
 class Machine:
-    def __init__(self, folder, onnx_files, gpus=1):
+    def __init__(self, folder, onnx_files, gpus=1, **settings):
         self.folder, self.onnx_files, self.gpus = folder, onnx_files, gpus
         self.settings = {"gpus": gpus, "memory_mib": MEMORY_MIB, "wave_us": 1000 * BATCH_MS}
+        self.settings |= settings
         self.gpu = FakeGpu(folder / "state", mps=True, **self.settings)
         self.env = self.gpu.env
         self.server = None

@@ -148,6 +148,7 @@ def test_the_gate_opens_by_itself_when_its_controllers_are_gone(machine):
         job.wait_running()
     job.remove_gate()
     os.kill(job.pid, signal.SIGTERM)
+    wait_until(lambda: not job.record.lives, "the job to end")
 
 
 def test_ranks_are_admitted_together_and_pause_together(machine):
@@ -170,13 +171,24 @@ def test_gpu_memory_covers_the_whole_tree(machine):
     assert two.process.wait(30) == 75 and "over its --gpu-memory of 1" in two.said()
 
 
-def test_training_gives_up_gpu_memory_when_it_runs_short(machine):
-    small = machine.train(on=0, memory_mib=1000)
-    large = machine.train(
-        "--isolation", "time", on=0, memory_mib=machine.free_mib(0) - CONTEXT_MIB - 100, wait=False
-    )
-    assert large.process.wait(30) == 75 and "inference needs" in large.said()
-    small.wait_running()
+@pytest.mark.parametrize("nvml_ms", [0, 700])
+def test_the_largest_job_gives_up_gpu_memory_when_it_runs_short(
+    tmp_path_factory, onnx_files, nvml_ms
+):
+    """A slow reading sees the shortage that a new job makes before it knows of that job."""
+    with Machine(tmp_path_factory.mktemp("gpu"), onnx_files, nvml_ms=nvml_ms) as machine:
+        machine.serve()
+        small = machine.train(memory_mib=1000)
+        small.wait_for(lambda gpu: gpu["memory_bytes"])
+        nearly_all = machine.free_mib(0) - CONTEXT_MIB - 100
+        large = machine.train("--isolation", "time", memory_mib=nearly_all, wait=False)
+        # Each job that comes has the next reading begin at once. These can never be admitted.
+        while not large.lines and len(machine.jobs) < 10:
+            time.sleep(0.3)
+            machine.train("--gpu-memory", "9G", wait=False)
+        assert large.process.wait(30) == 75 and "inference needs" in large.said()
+        assert "evicted" not in small.said()
+        small.wait_running()
 
 
 def test_a_model_that_needs_the_room_takes_it_from_training(own):

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "job/mps/daemon.h"
+#include "server/jobs/mps_clients.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -260,9 +261,14 @@ void GpuJobs::tend(Jobs& jobs, const Steering& steering) {
 
 std::vector<Victim> GpuJobs::victims(Jobs& jobs) const {
   std::vector<Victim> found;
-  if (reading_.taken < settled_at_) return found;
+  // What a new job holds is missing from a reading that did not know of it, and another would be
+  // taken for the largest.
+  const auto is_unseen = [&](const Job& job) {
+    return job.gpu && job.admitted() && job.keeper > 0 && !reading_.keepers.contains(job.keeper);
+  };
+  if (reading_.taken < settled_at_ || std::ranges::any_of(jobs, is_unseen)) return found;
   for (int device = 0; device < std::ssize(config_.devices); ++device) {
-    if (config_.devices[device].gpu.uuid.empty()) continue;
+    if (!config_.devices[device].is_resolved_gpu()) continue;
     if (std::optional<Victim> victim = memory(device, jobs).victim(jobs)) found.push_back(*victim);
   }
   return found;
@@ -299,7 +305,7 @@ std::vector<std::string> gpu_fallbacks(const Config& config, const std::vector<J
     if (std::ranges::count(lines, line) == 0) lines.push_back(line);
   };
   for (const DeviceConfig& device : config.devices) {
-    if (device.gpu.uuid.empty() || config.training.isolation == Isolation::kTime) continue;
+    if (!device.is_resolved_gpu() || config.training.isolation == Isolation::kTime) continue;
     if (const std::string why = why_server_lacks_mps(device); !why.empty()) {
       add("no MPS, so jobs run only while inference is idle: " + why);
     }

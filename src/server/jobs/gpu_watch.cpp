@@ -3,12 +3,9 @@
 #include <algorithm>
 
 #include "device/cuda/nvml.h"
-#include "job/mps/control.h"
-#include "job/mps/daemon.h"
+#include "server/jobs/mps_clients.h"
 #include "util/clock.h"
-#include "util/files.h"
 #include "util/scheduling.h"
-#include "util/text.h"
 
 namespace cotenant {
 namespace {
@@ -18,18 +15,6 @@ using namespace std::chrono_literals;
 constexpr Duration kWithJobs = 200ms;
 constexpr Duration kWithoutJobs = 2s;
 constexpr Duration kBetweenListings = 1s;
-constexpr int kDeepestTree = 256;
-
-// The nearest of the keepers among a process's ancestors, or 0.
-pid_t keeper_of(pid_t pid, const std::set<pid_t>& keepers) {
-  for (int depth = 0; pid > 0 && depth < kDeepestTree; ++depth) {
-    const std::string status =
-        try_read_file("/proc/" + std::to_string(pid) + "/status").value_or("");
-    pid = static_cast<pid_t>(number_after(status, "PPid:").value_or(0));
-    if (keepers.contains(pid)) return pid;
-  }
-  return 0;
-}
 
 GpuReading::Device read_device(const GpuInfo& gpu, const std::set<pid_t>& keepers) {
   if (gpu.uuid.empty()) return {};
@@ -42,20 +27,6 @@ GpuReading::Device read_device(const GpuInfo& gpu, const std::set<pid_t>& keeper
     if (const pid_t keeper = keeper_of(pid, keepers); keeper > 0) device.by_keeper[keeper] += bytes;
   }
   return device;
-}
-
-// Nothing where the daemon's ids mean nothing here.
-std::optional<std::vector<mps::Client>> local_clients(const mps::Control& control) {
-  return mps::membership() && control.shares_process_ids() ? control.clients() : std::nullopt;
-}
-
-std::map<pid_t, bool> find_listed(const std::set<pid_t>& keepers) {
-  std::map<pid_t, bool> listed;
-  const auto clients = local_clients(mps::Control(mps::membership().pipe_directory));
-  if (!clients) return listed;
-  for (const pid_t keeper : keepers) listed[keeper] = false;
-  for (const mps::Client& client : *clients) listed[keeper_of(client.pid, keepers)] = true;
-  return listed;
 }
 
 }  // namespace
@@ -74,11 +45,11 @@ void GpuWatch::run(const std::stop_token& stop) {
     const std::set<pid_t> keepers = keepers_;
     const std::set<pid_t> unconfirmed = unconfirmed_;
     lock.unlock();
-    GpuReading next{.taken = clock_now()};
+    GpuReading next{.taken = clock_now(), .keepers = keepers};
     for (const DeviceConfig& each : devices_)
       next.devices.push_back(read_device(each.gpu, keepers));
     if (!unconfirmed.empty() && next.taken - listed_at > kBetweenListings) {
-      next.listed_by_mps = find_listed(unconfirmed);
+      next.listed_by_mps = listed_by_mps(unconfirmed);
       listed_at = clock_now();
     }
     lock.lock();
@@ -90,6 +61,10 @@ void GpuWatch::run(const std::stop_token& stop) {
 
 void GpuWatch::follow(std::set<pid_t> keepers, std::set<pid_t> unconfirmed, bool any_jobs) {
   const std::lock_guard lock(mutex_);
+  if (!std::ranges::includes(keepers_, keepers)) {
+    is_asked_ = true;
+    asked_.notify_one();
+  }
   keepers_ = std::move(keepers);
   unconfirmed_ = std::move(unconfirmed);
   any_jobs_ = any_jobs;
@@ -104,18 +79,6 @@ void GpuWatch::look_now() {
 GpuReading GpuWatch::reading() const {
   const std::lock_guard lock(mutex_);
   return reading_;
-}
-
-bool terminate_clients_of(pid_t keeper) {
-  const mps::Control control(mps::membership().pipe_directory);
-  std::set<pid_t> terminated;
-  bool confirmed = true;
-  for (const mps::Client& client : local_clients(control).value_or(std::vector<mps::Client>())) {
-    if (keeper_of(client.pid, {keeper}) > 0 && terminated.insert(client.pid).second) {
-      confirmed &= control.terminate(client);
-    }
-  }
-  return confirmed && !terminated.empty();
 }
 
 }  // namespace cotenant

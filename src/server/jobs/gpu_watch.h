@@ -24,6 +24,7 @@ struct GpuReading {
     std::map<pid_t, uint64_t> by_keeper;
   };
   Time taken{0};
+  std::set<pid_t> keepers;  // Those whose memory was looked for.
   std::vector<Device> devices;
   std::map<pid_t, bool> listed_by_mps;  // For the keepers that it was asked about.
 };
@@ -57,9 +58,5 @@ class GpuWatch {
 
   std::jthread thread_;
 };
-
-// Ends the GPU work of a job's clients of MPS. Returns whether the daemon confirmed it for all, and
-// there were any. It can take many seconds.
-bool terminate_clients_of(pid_t keeper);
 
 }  // namespace cotenant

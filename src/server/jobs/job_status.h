@@ -6,7 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "config/device_config.h"
+#include "policy/governor/control.h"
+
 namespace cotenant {
+
+struct Job;
 
 struct GpuJobStatus {
   std::vector<std::string> uuids;
@@ -39,6 +44,10 @@ struct JobStatus {
   double starved_s = 0;  // How long it has waited, or hardly run, without a break.
   std::optional<GpuJobStatus> gpu;
 };
+
+// `decision` is of the governor that holds it back most, or null if none governs it.
+JobStatus job_status(const Job& job, const std::vector<DeviceConfig>& devices,
+                     const Decision* decision, Duration starved);
 
 nlohmann::ordered_json job_json(const JobStatus& job);
 

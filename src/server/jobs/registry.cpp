@@ -65,8 +65,7 @@ JobRegistry::JobRegistry(const std::filesystem::path& socket, const Config& conf
       socket_(socket, config.training),
       wake_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
       steering_(config, governors, gates) {
-  const auto is_gpu = [](const DeviceConfig& device) { return !device.gpu.uuid.empty(); };
-  if (std::ranges::any_of(config.devices, is_gpu)) {
+  if (std::ranges::any_of(config.devices, &DeviceConfig::is_resolved_gpu)) {
     gpus_.emplace(config, socket, governors, [this] { ::eventfd_write(wake_.get(), 1); });
   }
   thread_ = std::thread([this] { run(); });

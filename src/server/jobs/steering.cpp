@@ -17,28 +17,6 @@ constexpr double kStarvedSleep = 0.95;
 // No job is owed more than this many unit-seconds, or it could shut the others out for as long.
 constexpr double kMostOwed = 2;
 
-bool is_gpu(const DeviceConfig& device) { return !device.gpu.uuid.empty(); }
-
-GpuJobStatus gpu_status_of(const Job& job, const std::vector<DeviceConfig>& devices) {
-  const GpuUse& gpu = *job.gpu;
-  GpuJobStatus status{.under_mps = gpu.why_time.empty(),
-                      .attached = gpu.attached,
-                      .percent = gpu.percent,
-                      .gated = gpu.why_signals.empty(),
-                      .launches = gpu.launches,
-                      .pause_ms = to_ms(gpu.pause),
-                      .memory = gpu.memory,
-                      .restartable = gpu.restartable,
-                      .restarts = gpu.restarts};
-  for (const int device : job.devices) status.uuids.push_back(devices[device].gpu.uuid);
-  if (!status.under_mps || gpu.attached == false) {
-    status.fallbacks.push_back("it runs only while inference is idle: " +
-                               (status.under_mps ? "it did not attach to MPS" : gpu.why_time));
-  }
-  if (!status.gated) status.fallbacks.push_back("it is paused by signals: " + gpu.why_signals);
-  return status;
-}
-
 }  // namespace
 
 Steering::Steering(const Config& config, GovernorAccess& governors, Gates& gates)
@@ -50,12 +28,12 @@ Steering::Steering(const Config& config, GovernorAccess& governors, Gates& gates
 
 // In order of arrival, each job without GPUs takes the cores where it would get most.
 void Steering::place(Jobs& jobs) const {
-  if (std::ranges::all_of(devices_, is_gpu)) return;
+  if (std::ranges::all_of(devices_, &DeviceConfig::is_resolved_gpu)) return;
   std::vector<double> worth;
   worth.reserve(devices_.size());
   for (int device = 0; device < std::ssize(devices_); ++device) {
     const bool serves = devices_.size() > 1 && governors_.serves_on(device);
-    const int cores = is_gpu(devices_[device]) ? 0 : devices_[device].spec.units;
+    const int cores = devices_[device].is_resolved_gpu() ? 0 : devices_[device].spec.units;
     worth.push_back(cores * (serves ? kWorthWhileServing : 1));
   }
   std::vector<double> offer = worth;
@@ -144,7 +122,7 @@ void Steering::steer(Jobs& jobs, Time now) {
       active.push_back(&job);
       runnable += job.claim.runnable;
     }
-    const bool on_gpu = is_gpu(devices_[device]);
+    const bool on_gpu = devices_[device].is_resolved_gpu();
     if (on_gpu) governors_.report_sharing(device, sharing_of(device, active));
     // How much of a GPU a job keeps busy cannot be seen, so it is taken to want all of it.
     states_[device].decision = governors_.report_jobs(
@@ -187,45 +165,12 @@ void Steering::write_page(Job& job, Time now) {
 }
 
 JobStatus Steering::status_of(const Job& job, Time now) const {
-  JobStatus status{.name = job.name,
-                   .state = "running",
-                   .reason = "it uses none of the server's devices",
-                   .command = job.command,
-                   .pid = job.peer.pid,
-                   .user = static_cast<int>(job.peer.user),
-                   .sleep = job.sleep,
-                   .cpu_s = job.cpu_s,
-                   .memory = job.memory,
-                   .starved_s = job.last_fed + kTurn < now ? to_seconds(now - job.last_fed) : 0};
-  if (job.admitted() && !job.devices.empty()) {
-    status.devices = job.devices;
-    status.device = job.devices.front();
-    const auto is_paused = [&](int device) { return states_[device].decision.paused; };
-    const int deciding = std::ranges::max(job.devices, {}, is_paused);
-    status.reason = describe(states_[deciding].decision.reason);
-    status.share = 1.0 * job.units.count / devices_[status.device].spec.units;
-  }
-  if (job.admitted() && job.gpu) {
-    status.gpu = gpu_status_of(job, devices_);
-    status.share = status.gpu->under_mps ? job.gpu->percent / 100.0 : 1;
-  }
-  if (!job.admitted()) {
-    status.state = "waiting";
-    status.reason = job.waiting_for;
-  } else if (job.evicted) {
-    status.state = "evicting";
-    status.reason = "it has been told to stop";
-  } else if (job.held) {
-    status.state = "paused";
-    status.reason = "paused by `cotenant jobs pause`";
-    status.share = 0;
-  } else if (job.gpu && job.gpu->is_restarting()) {
-    status.state = "restarting";
-    status.reason = "its share of the GPU is being changed";
-  } else if (!job.gpu && !job.devices.empty() && job.units.count == 0) {
-    status.reason = "it is another job's turn";
-  }
-  return status;
+  const auto is_paused = [&](int device) { return states_[device].decision.paused; };
+  const bool is_governed = job.admitted() && !job.devices.empty();
+  return job_status(
+      job, devices_,
+      is_governed ? &states_[std::ranges::max(job.devices, {}, is_paused)].decision : nullptr,
+      job.last_fed + kTurn < now ? now - job.last_fed : Duration::zero());
 }
 
 }  // namespace cotenant

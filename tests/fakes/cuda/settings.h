@@ -26,6 +26,7 @@ struct Settings {
   int64_t memory = int64_t{setting("memory_mib", 81'000)} << 20;
   int version = setting("version", 13000);
   int unsplittable_sms = setting("unsplittable_sms", sms == 132 ? 12 : 0);
+  int nvml_ms = setting("nvml_ms", 0);  // What reading a GPU's free memory takes.
   int most_mps_clients = setting("most_mps_clients", 48);
 
   bool green = setting("green", 1) != 0;            // Green contexts can be made.
