@@ -172,6 +172,9 @@ void Lifecycle::refresh_stages(const PipelineConfig& pipeline) {
 void Lifecycle::change_or_note(const std::string& name, const std::function<Definition()>& define) {
   try {
     change(name, define);
+  } catch (const UpstreamAbsent& error) {
+    awaited_.contains(name) ? await(name, error.what()) : note_failure(name, error.what());
+    throw;
   } catch (const std::exception& error) {
     note_failure(name, error.what());
     throw;
@@ -240,6 +243,7 @@ void Lifecycle::sync(const std::string& name) {
     }
     change(name, [&] { return std::move(definition); });
   } catch (const UpstreamAbsent& error) {
+    failed_stamps_.erase(name);  // The same definition may do at the next look.
     if (rollout_.current().find(name)) return note_failure(name, error.what());
     await(name, error.what());
   } catch (const std::exception& error) {

@@ -129,11 +129,31 @@ def test_it_waits_for_the_other_server_and_outlives_it(serve):
         return post(server, "double", tensor("x", ROW))[0]
 
     assert (status(), post(server, "negate", tensor("x", ROW))[0]) == (503, 200)
+    assert server.request("/v2/repository/models/double/load", b"")[0] >= 400
     for folder in ("first", "second"):
         peer = serve("double", folder=folder, port=port, arguments=["--grpc-port", 0])
         wait_until(lambda: status() == 200, "the model to be served")
         peer.stop()
         assert status() == 503
+
+
+def test_polling_takes_up_a_new_upstream_once_that_is_there(serve, tmp_path):
+    def point_at(url):
+        draft = tmp_path / "draft"
+        draft.write_text(f'parameters {{ key: "upstream" value {{ string_value: "{url}" }} }}')
+        draft.replace(folder / "config.pbtxt")
+
+    (folder := tmp_path / "models" / "double").mkdir(parents=True)
+    first, port = serve("double", folder="first"), free_port()
+    point_at(first.url)
+    polling = ["--model-control-mode=poll", "--repository-poll-secs=0.05"]
+    server = serve(arguments=["--model-repository", folder.parent, *polling])
+    point_at(f"http://127.0.0.1:{port}")
+    wait_until(lambda: "serves on as it was" in server.log.read_text(), "the first try")
+    second = serve("double", folder="second", port=port, arguments=["--grpc-port", 0])
+    wait_until(lambda: "double is loaded" in server.log.read_text(), "another try")
+    assert post(server, "double", tensor("x", ROW))[0] == 200
+    assert second.status()["models"]["double"]["requests"] == 1
 
 
 def test_a_server_that_never_answers_holds_nothing_up(serve):
