@@ -5,15 +5,29 @@
 
 namespace cotenant {
 
-RateFollower::RateFollower(PlanInput input, Plan plan, Duration period, Endpoints endpoints,
-                           const Runtime& runtime, std::function<void(const NodePlan&)> adopt)
+RateFollower::RateFollower(PlanInput input, Plan plan, bool is_in_place, Duration period,
+                           Endpoints endpoints, const Runtime& runtime,
+                           std::function<void(const NodePlan&)> adopt)
     : input_(std::move(input)),
       plan_(std::move(plan)),
       endpoints_(std::move(endpoints)),
       runtime_(runtime),
       adopt_(std::move(adopt)),
-      replanner_(input_, plan_, period, clock_now()),
-      thread_([this](const std::stop_token& stop) { run(stop); }) {}
+      replanner_(input_, plan_, period, clock_now()) {
+  if (!is_in_place) replanner_.set_plan(plan_);
+  publish_rates();
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+}
+
+void RateFollower::publish_rates() {
+  std::map<std::string, double> rates;
+  for (const ModelSpec& model : input_.models)
+    rates.emplace(model.name, replanner_.planned_rate(rates.size()));
+  for (const PipelineSpec& pipeline : input_.pipelines)
+    rates.emplace(pipeline.whole.name, replanner_.planned_rate(rates.size()));
+  const std::lock_guard lock(mutex_);
+  planned_rates_ = std::move(rates);
+}
 
 std::map<std::string, double> RateFollower::planned_rates() const {
   const std::lock_guard lock(mutex_);
@@ -27,22 +41,13 @@ void RateFollower::run(const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any sleeper;
-  do {
-    std::map<std::string, double> rates;
-    for (const ModelSpec& model : input_.models)
-      rates.emplace(model.name, replanner_.planned_rate(rates.size()));
-    for (const PipelineSpec& pipeline : input_.pipelines)
-      rates.emplace(pipeline.whole.name, replanner_.planned_rate(rates.size()));
-    {
-      const std::lock_guard publishing(mutex_);
-      planned_rates_ = std::move(rates);
-    }
-    if (sleeper.wait_for(lock, stop, Replanner::kObserveEvery,
-                         [&] { return stop.stop_requested(); }))
-      return;
+  const auto is_stopped = [&] { return stop.stop_requested(); };
+  while (!sleeper.wait_for(lock, stop, Replanner::kObserveEvery, is_stopped)) {
     observe(at_start);
-    if (replanner_.wants_review(clock_now())) review();
-  } while (true);
+    if (!replanner_.wants_review(clock_now())) continue;
+    review();
+    publish_rates();
+  }
 }
 
 void RateFollower::observe(const std::vector<uint64_t>& at_start) {

@@ -13,8 +13,9 @@ namespace cotenant {
 class RateFollower {
  public:
   // `endpoints` has one for each of the input's models, then pipelines. `adopt` is called on the
-  // thread, and throws if the plan cannot be put in place.
-  RateFollower(PlanInput input, Plan plan, Duration period, Endpoints endpoints,
+  // thread, and throws if the plan cannot be put in place. Unless `is_in_place`, it is called at
+  // the first review.
+  RateFollower(PlanInput input, Plan plan, bool is_in_place, Duration period, Endpoints endpoints,
                const Runtime& runtime, std::function<void(const NodePlan&)> adopt);
 
   // What the plan is made for now, by name.
@@ -24,6 +25,7 @@ class RateFollower {
   void run(const std::stop_token& stop);
   void observe(const std::vector<uint64_t>& at_start);
   void review();
+  void publish_rates();
 
   PlanInput input_;
   Plan plan_;

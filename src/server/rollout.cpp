@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "server/admission.h"
-#include "server/model_queue.h"
 #include "server/plan_input.h"
 #include "util/background.h"
 #include "util/log.h"
@@ -11,13 +10,15 @@
 namespace cotenant {
 namespace {
 
-constexpr Duration kDrainCheck = std::chrono::milliseconds(2);
 constexpr size_t kMovesRemembered = 256;
 
 }  // namespace
 
 Rollout::Rollout(const Config& config, Runtime& runtime, Catalog& catalog)
-    : config_(config), runtime_(runtime), catalog_(catalog), slices_(config, runtime) {
+    : config_(config),
+      runtime_(runtime),
+      slices_(config, runtime),
+      fronts_(config, runtime, catalog) {
   plan_.input = std::make_shared<PlanInput>(plan_input_for(config, {}, {}));
 }
 
@@ -36,19 +37,26 @@ void Rollout::commit(Deployment next, const std::string& newcomer) {
   try {
     if (has_arrivals) slices_.switch_to(meanwhile, both ? *both : tenancy);
   } catch (...) {
-    follow_rates();
+    follow_rates(true);
     throw;
   }
   if (has_arrivals) record(planned, input);
-  change_fronts(fronts_for(next, input->profiles));
-  if (stopping_) return;  // The plan must go on placing what may still wait.
+  if (!fronts_.change_to(next, input->profiles))
+    return;  // The plan must go on placing what may still wait.
   current_ = std::move(next);
   tenancy_ = std::move(tenancy);
-  if (both || !has_arrivals) slices_.switch_to(planned.plan, tenancy_);
+  bool is_in_place = true;
+  try {
+    if (both || !has_arrivals) slices_.switch_to(planned.plan, tenancy_);
+  } catch (const std::exception& error) {
+    // The change has been made, and the slices that were there still serve every model.
+    log::error("cannot change plans, so the current one stays: {}", error.what());
+    is_in_place = false;
+  }
   record(planned, input);
 
   for (const auto& [name, models] : tenancy_.models) models.front()->release_first_session();
-  follow_rates();
+  follow_rates(is_in_place);
 }
 
 // A model that stays is planned for the rate that it has been seen to have.
@@ -74,75 +82,6 @@ NodePlan Rollout::plan_for(const PlanInput& input) const {
   return planned;
 }
 
-std::shared_ptr<Queue> Rollout::queue_for(const Runnable& runnable,
-                                          const std::string& scheduled_name,
-                                          const Profiles& profiles) const {
-  if (runnable.upstream) return runnable.upstream;
-  const Curves& curves = profiles.curves(runnable.planned_name, config_.devices.front().spec.name);
-  const double profiled = shape_elements(curves.begin()->second.rows().front().shape);
-  return make_model_queue(runtime_, scheduled_name, runnable.model,
-                          profiled > 0 ? profiled : shape_elements(runnable.model->sample_shape()));
-}
-
-Rollout::Fronts Rollout::fronts_for(const Deployment& next, const Profiles& profiles) const {
-  Fronts fronts;
-  for (const auto& deployed : next.all()) {
-    const std::string& name = deployed->definition.name;
-    const std::optional<PipelineConfig>& pipeline = deployed->definition.pipeline;
-    Front& front = fronts[name] = {{deployed}};
-    if (pipeline) {
-      for (const StageSpec& stage : pipeline->spec.stages)
-        front.parts.push_back(next.find(stage.model));
-    }
-    if (const auto old = fronts_.find(name);
-        old != fronts_.end() && old->second.parts == front.parts) {
-      front.endpoints = old->second.endpoints;
-      continue;
-    }
-    for (const Runnable& version : deployed->versions) {
-      front.endpoints.push_back(
-          make_endpoint(version.description, queue_for(version, version.planned_name, profiles)));
-    }
-  }
-  for (auto& [name, front] : fronts) {
-    if (!front.endpoints.empty()) continue;
-    const PipelineConfig& pipeline = *front.parts.front()->definition.pipeline;
-    std::vector<std::shared_ptr<Queue>> queues;
-    for (const Runnable* stage : next.stages_of(pipeline)) {
-      const Front& model = fronts.at(stage->description.spec.name);
-      queues.push_back(
-          counted_for(model.endpoints[stage - model.parts.front()->versions.data()],
-                      queue_for(*stage, stage_name(name, stage->planned_name), profiles)));
-    }
-    front.endpoints = {make_pipeline_endpoint(pipeline, next.wire(pipeline), std::move(queues))};
-  }
-  return fronts;
-}
-
-// Returns when no request is left with an endpoint that has gone.
-void Rollout::change_fronts(Fronts next) {
-  std::vector<std::weak_ptr<Endpoint>> leaving;
-  std::vector<std::string> unloaded;
-  for (const auto& [name, front] : fronts_) {
-    const auto successor = next.find(name);
-    if (successor != next.end() && successor->second.endpoints == front.endpoints) continue;
-    leaving.insert(leaving.end(), front.endpoints.begin(), front.endpoints.end());
-    if (successor != next.end()) continue;
-    catalog_.set(name, {Catalog::State::kUnloading});
-    unloaded.push_back(name);
-  }
-  for (const auto& [name, front] : next) {
-    const std::optional<Catalog::Entry> entry = catalog_.entry(name);
-    if (entry && entry->versions == front.endpoints) continue;
-    catalog_.set(name, {.state = Catalog::State::kReady, .versions = front.endpoints});
-  }
-  fronts_ = std::move(next);
-  while (!stopping_ && !std::ranges::all_of(leaving, &std::weak_ptr<Endpoint>::expired)) {
-    std::this_thread::sleep_for(kDrainCheck);
-  }
-  for (const std::string& name : unloaded) catalog_.set(name, {.reason = "unloaded"});
-}
-
 void Rollout::record(const NodePlan& next, std::shared_ptr<const PlanInput> input) {
   const std::lock_guard lock(plan_mutex_);
   for (const Obstacle& obstacle : next.obstacles) {
@@ -157,28 +96,17 @@ void Rollout::record(const NodePlan& next, std::shared_ptr<const PlanInput> inpu
   plan_.input = std::move(input);
 }
 
-void Rollout::follow_rates() {
+void Rollout::follow_rates(bool is_in_place) {
   const Service::PlanState state = plan();
   if (!config_.planning.plan.empty() || !config_.planning.replan || state.input->models.empty())
     return;
-  std::map<std::string, std::shared_ptr<Endpoint>> by_planned_name;
-  for (const auto& [name, front] : fronts_) {
-    const std::vector<Runnable>& versions = front.parts.front()->versions;
-    for (size_t i = 0; i < front.endpoints.size(); ++i) {
-      by_planned_name[versions.empty() ? name : versions[i].planned_name] = front.endpoints[i];
-    }
-  }
-  Endpoints endpoints;
-  for (const ModelSpec& model : state.input->models)
-    endpoints.push_back(by_planned_name.at(model.name));
-  for (const PipelineSpec& pipeline : state.input->pipelines)
-    endpoints.push_back(by_planned_name.at(pipeline.whole.name));
-  follower_ = std::make_unique<RateFollower>(
-      *state.input, state.current.plan, config_.planning.period, std::move(endpoints), runtime_,
-      [this, input = state.input](const NodePlan& next) {
-        slices_.switch_to(next.plan, tenancy_);
-        record(next, input);
-      });
+  follower_ =
+      std::make_unique<RateFollower>(*state.input, state.current.plan, is_in_place,
+                                     config_.planning.period, fronts_.endpoints_for(*state.input),
+                                     runtime_, [this, input = state.input](const NodePlan& next) {
+                                       slices_.switch_to(next.plan, tenancy_);
+                                       record(next, input);
+                                     });
 }
 
 void Rollout::stop() {

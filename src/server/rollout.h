@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/deployment.h"
+#include "server/fronts.h"
 #include "server/rate_follower.h"
 #include "server/service.h"
 #include "server/slices.h"
@@ -21,7 +22,7 @@ class Rollout {
   void commit(Deployment next, const std::string& newcomer);
 
   // Ends a commit's wait for old requests. Any thread may call it.
-  void abandon_waits() { stopping_ = true; }
+  void abandon_waits() { fronts_.abandon_waits(); }
 
   // Call it once the runtime has stopped.
   void stop();
@@ -30,30 +31,17 @@ class Rollout {
   Service::PlanState plan() const;
 
  private:
-  // What answers for one name, and what that was made of.
-  struct Front {
-    std::vector<std::shared_ptr<Deployed>> parts;
-    Endpoints endpoints;
-  };
-  using Fronts = std::map<std::string, Front>;
-
   std::map<std::string, double> rates_to_keep(const Deployment& next) const;
   NodePlan plan_for(const PlanInput& input) const;
-  Fronts fronts_for(const Deployment& next, const Profiles& profiles) const;
-  std::shared_ptr<Queue> queue_for(const Runnable& runnable, const std::string& scheduled_name,
-                                   const Profiles& profiles) const;
-  void change_fronts(Fronts next);
   void record(const NodePlan& next, std::shared_ptr<const PlanInput> input);
-  void follow_rates();
+  void follow_rates(bool is_in_place);
 
   const Config& config_;
   Runtime& runtime_;
-  Catalog& catalog_;
   Slices slices_;
   Deployment current_;
   Tenancy tenancy_;
   Fronts fronts_;
-  std::atomic<bool> stopping_ = false;
 
   mutable std::mutex plan_mutex_;
   Service::PlanState plan_;

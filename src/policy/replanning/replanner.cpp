@@ -172,7 +172,7 @@ bool Replanner::is_worth_moving_to(const PlanInput& input, const Plan& candidate
 
 std::optional<NodePlan> Replanner::review(Time now) {
   const bool settled = now - std::exchange(reviewed_at_, now) >= period_;
-  bool changed = has_drifted();
+  bool changed = std::exchange(owes_plan_, false) || has_drifted();
   for (Rate& rate : rates_) changed |= rate.revise(settled);
   if (!changed) return std::nullopt;
   planned_drifts_ = drifts_;

@@ -27,8 +27,11 @@ class Replanner {
   // A model's batches take this many times what its profile says.
   void set_drift(size_t model, double drift) { drifts_[model] = drift; }
 
-  // For when the plan that review() returned could not be put in place.
-  void set_plan(Plan plan) { plan_ = std::move(plan); }
+  // For when a plan could not be put in place. The next review then gives one, whatever the rates.
+  void set_plan(Plan plan) {
+    plan_ = std::move(plan);
+    owes_plan_ = true;
+  }
 
   // For each model, then each pipeline.
   double planned_rate(size_t service) const { return rates_[service].planned; }
@@ -56,6 +59,7 @@ class Replanner {
 
   PlanInput input_;
   Plan plan_;
+  bool owes_plan_ = false;
   Duration period_;
   std::vector<Rate> rates_;
   std::vector<double> drifts_;
