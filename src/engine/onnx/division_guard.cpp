@@ -2,7 +2,6 @@
 
 #include <ucontext.h>
 
-#include <atomic>
 #include <csignal>
 
 #include "util/error.h"
@@ -11,10 +10,7 @@ namespace cotenant {
 namespace {
 
 // A signal handler may use thread-local storage only if no allocation can lie behind it.
-[[gnu::tls_model("initial-exec")]] thread_local bool is_guarded = false;
-[[gnu::tls_model("initial-exec")]] thread_local std::atomic<uint64_t> own_faults = 0;
-std::atomic<uint64_t> helpers_faults = 0;
-std::atomic<int> guards_with_helpers = 0;
+[[gnu::tls_model("initial-exec")]] thread_local DivisionGuard::Faults* guarded = nullptr;
 
 #if defined(__x86_64__)
 // Of a DIV or IDIV: prefixes, the opcode F6 or F7, and an operand in ModRM form.
@@ -31,12 +27,12 @@ int instruction_length(const uint8_t* code) {
 }
 
 void step_over(int signal, siginfo_t* info, void* context) {
-  if (info->si_code != FPE_INTDIV || (!is_guarded && guards_with_helpers == 0)) {
+  if (info->si_code != FPE_INTDIV || guarded == nullptr) {
     std::signal(signal, SIG_DFL);
     std::raise(signal);
     return;
   }
-  ++(is_guarded ? own_faults : helpers_faults);
+  ++*guarded;
   static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP] +=
       instruction_length(static_cast<const uint8_t*>(info->si_addr));
 }
@@ -51,24 +47,14 @@ void step_over(int signal, siginfo_t* info, void* context) {
 
 }  // namespace
 
-DivisionGuard::DivisionGuard(bool with_helpers)
-    : with_helpers_(with_helpers), faults_before_(faults()) {
-  is_guarded = true;
-  if (with_helpers_) ++guards_with_helpers;
+DivisionGuard::DivisionGuard(Faults& faults) : faults_(faults), faults_before_(faults) {
+  guarded = &faults;
 }
 
-DivisionGuard::~DivisionGuard() {
-  is_guarded = false;
-  if (with_helpers_) --guards_with_helpers;
-}
-
-// A helper's fault counts against every run that has helpers, since it cannot say whose it is.
-uint64_t DivisionGuard::faults() const {
-  return own_faults + (with_helpers_ ? helpers_faults.load() : 0);
-}
+DivisionGuard::~DivisionGuard() { guarded = nullptr; }
 
 void DivisionGuard::check() const {
-  if (faults() != faults_before_) throw InputError("an integer division by zero, or its overflow");
+  if (faults_ != faults_before_) throw InputError("an integer division by zero, or its overflow");
 }
 
 }  // namespace cotenant

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 namespace cotenant {
@@ -8,8 +9,11 @@ namespace cotenant {
 // request could end every model. While a guard lives, such a division is stepped over and noted.
 class DivisionGuard {
  public:
-  // `with_helpers` says that other threads work for this one.
-  explicit DivisionGuard(bool with_helpers);
+  // One session's failed divisions, on whichever of its threads.
+  using Faults = std::atomic<uint64_t>;
+
+  // On a helper thread of the session, it lives as long as the thread does.
+  explicit DivisionGuard(Faults& faults);
   ~DivisionGuard();
   DivisionGuard(const DivisionGuard&) = delete;
   DivisionGuard& operator=(const DivisionGuard&) = delete;
@@ -18,9 +22,7 @@ class DivisionGuard {
   void check() const;
 
  private:
-  uint64_t faults() const;
-
-  bool with_helpers_;
+  const Faults& faults_;
   uint64_t faults_before_;
 };
 

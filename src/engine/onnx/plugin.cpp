@@ -64,6 +64,7 @@ struct TensorList {
 };
 
 struct Model {
+  DivisionGuard::Faults division_faults = 0;     // Of its helpers, and of the runs that they help.
   std::shared_ptr<const SharedWeights> weights;  // Null if the session has its own.
   Ort::Session session{nullptr};
   bool has_helpers = false;
@@ -174,14 +175,25 @@ void find_what_is_on_gpu(Model& model) {
 std::atomic<decltype(cotenant_opening::start_thread)> start_thread;
 std::atomic<decltype(cotenant_opening::join_thread)> join_thread;
 
-Ort::SessionOptions options_for(const cotenant_opening& opening) {
+OrtCustomThreadHandle start_helper(void* faults, OrtThreadWorkerFn work, void* argument) {
+  using Life = std::function<void()>;
+  auto life = std::make_unique<Life>([=] {
+    const DivisionGuard guard(*static_cast<DivisionGuard::Faults*>(faults));
+    work(argument);
+  });
+  const auto live = [](void* given) { (*std::unique_ptr<Life>(static_cast<Life*>(given)))(); };
+  void* thread = start_thread.load()(live, life.get());
+  if (thread != nullptr) std::ignore = life.release();
+  return static_cast<OrtCustomThreadHandle>(thread);
+}
+
+Ort::SessionOptions options_for(Model& model, const cotenant_opening& opening) {
   const std::span helper_cores(opening.helper_cores, opening.helpers);
   Ort::SessionOptions options;
   start_thread = opening.start_thread;
   join_thread = opening.join_thread;
-  options.SetCustomCreateThreadFn([](void* /*options*/, OrtThreadWorkerFn work, void* argument) {
-    return static_cast<OrtCustomThreadHandle>(start_thread.load()(work, argument));
-  });
+  options.SetCustomThreadCreationOptions(&model.division_faults);
+  options.SetCustomCreateThreadFn(start_helper);
   options.SetCustomJoinThreadFn([](OrtCustomThreadHandle thread) {
     join_thread.load()(const_cast<OrtCustomHandleType*>(thread));
   });
@@ -213,13 +225,13 @@ void open_session(Model& model, Ort::Env& env, const cotenant_opening& opening) 
   if (opening.shares_weights != 0 && !model.on_gpu) {
     try {
       model.weights = SharedWeights::of(env, opening.path, opening.shares_weights);
-      model.session = model.weights->open(env, options_for(opening));
+      model.session = model.weights->open(env, options_for(model, opening));
       return;
     } catch (const std::exception&) {
       model.weights.reset();
     }
   }
-  model.session = Ort::Session(env, opening.path, options_for(opening));
+  model.session = Ort::Session(env, opening.path, options_for(model, opening));
 }
 
 int32_t open(const cotenant_opening* opening, void** session, char* error) {
@@ -228,7 +240,7 @@ int32_t open(const cotenant_opening* opening, void** session, char* error) {
     model->has_helpers = opening->helpers > 0;
     model->on_gpu = opening->gpu != COTENANT_NO_GPU;
     Ort::Env& env = environment();
-    const DivisionGuard guard(model->has_helpers);  // Constants are folded here.
+    const DivisionGuard guard(model->division_faults);  // Constants are folded here.
     open_session(*model, env, *opening);
     guard.check();
     describe(*model);
@@ -320,7 +332,8 @@ int32_t run(void* session, cotenant_tensors inputs, const char* const* output_na
       names.push_back(input.name);
       values.push_back(to_value(model, input));
     }
-    const DivisionGuard guard(model.has_helpers);
+    DivisionGuard::Faults own_faults = 0;
+    const DivisionGuard guard(model.has_helpers ? model.division_faults : own_faults);
     made->values = model.on_gpu
                        ? queue_on_gpu(model, names, values, {output_names, output_count})
                        : model.session.Run(Ort::RunOptions(nullptr), names.data(), values.data(),
