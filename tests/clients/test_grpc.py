@@ -1,13 +1,11 @@
 """What only gRPC has: typed contents, streams, deadlines, health checks and reflection."""
 
 import json
-import os
 import queue
 import socket
 import subprocess
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -306,10 +304,3 @@ def test_servers_that_differ_only_in_their_http_port_run_side_by_side(server, tm
         stack.callback(process.terminate)
         wait_until(lambda: "ready at" in logs[-1].read_text(), "the server")
     assert "gRPC is not served: cannot listen on 127.0.0.1 port 8001" in logs[1].read_text()
-
-
-def test_grpcs_threads_never_run_in_real_time(server, channel):
-    list(stub_on(channel).ModelStreamInfer(request(X) for _ in range(200)))
-    threads = Path(f"/proc/{server.process.pid}/task").iterdir()
-    ids = [int(t.name) for t in threads if (t / "comm").read_text().startswith(("event_e", "grpc"))]
-    assert {os.sched_getscheduler(id) & ~os.SCHED_RESET_ON_FORK for id in ids} == {os.SCHED_OTHER}

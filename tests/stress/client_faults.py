@@ -5,7 +5,7 @@ import gzip
 import json
 import time
 
-from transports import Channel, connect, grpc_question, http_question, http_request
+from transports import Channel, connect, grpc_frames, grpc_question, http_question, http_request
 from zoo import STEADY
 
 
@@ -91,6 +91,12 @@ async def http_large_bodies(rig, rng):
     )
 
 
+async def grpc_large_messages(rig, rng):
+    async with Channel(rig.grpc, compressed=rng.random() < 0.5) as channel:
+        questions = [rig.zoo.question("ragged", rng, width) for width in (30_000, 20_000, 2000)]
+        await all_of(ask_over_grpc(rig, channel, question) for question in questions)
+
+
 async def http_surge(rig, rng):
     """One model's rate rises far above its plan, and later falls again: two re-plans."""
     end = time.monotonic() + 2.5
@@ -153,10 +159,15 @@ async def grpc_malformed(rig, rng):
             is_clear = reply.status in (400, 404) or "timeout expired" in reply.error
             assert reply.status == 200 or (is_clear and reply.error), (data, reply)
             rig.replies["malformed"] += 1
-    for opening in (b"", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"):
+    frames = grpc_frames([good] * 3)
+    cases = [rng.randbytes(300), frames[:24] + rng.randbytes(300)]
+    cases += [
+        mutated(frames, rng)[: rng.choice([rng.randrange(len(frames)), None])] for _ in range(30)
+    ]
+    for data in cases:
         with await connect(rig.grpc) as connection:
-            connection.send(opening + rng.randbytes(300))
-            await asyncio.sleep(0.02)
+            connection.send(data)
+            await asyncio.sleep(rng.choice([0, 0.002]))
 
 
 async def http_vanishing(rig, rng):
@@ -203,4 +214,4 @@ async def http_onlooker(rig, _rng):
 
 BYSTANDERS = [http_bystander, grpc_bystander, http_onlooker]
 FAULTS = [http_burst, http_pipelining, http_large_bodies, http_malformed, http_vanishing]
-FAULTS += [grpc_burst, grpc_stream, grpc_malformed, grpc_vanishing]
+FAULTS += [grpc_burst, grpc_stream, grpc_large_messages, grpc_malformed, grpc_vanishing]

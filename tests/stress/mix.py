@@ -26,9 +26,7 @@ LANES = {
 
 
 def is_possible(fault, settings):
-    if fault is host_faults.full_disk:
-        return settings.small_disk is not None
-    return "grpc" in settings.transports or not fault.__name__.startswith("grpc")
+    return fault is not host_faults.full_disk or settings.small_disk is not None
 
 
 class Mix:

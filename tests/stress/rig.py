@@ -69,8 +69,6 @@ class Rig:
         # At SCHED_IDLE a job on a busy machine could not be told from a stopped one.
         config |= {"planning": {"period_s": 2}, "training": {"os_priority": False, "grace_s": 1}}
         arguments = ["--model-repository", self.zoo.repository]
-        if "grpc" not in self.settings.transports:
-            arguments += ["--allow-grpc", "false"]
         if self.plan:
             arguments += ["--plan", self.plan]
         env = os.environ | {"COTENANT_CACHE": str(self.cache)}

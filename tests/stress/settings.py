@@ -16,10 +16,5 @@ class Settings:
     small_disk: Path | None
 
     @property
-    def transports(self):
-        """gRPC's library is not instrumented, so ThreadSanitizer cannot see its locks."""
-        return ["http"] if self.sanitizer == "thread" else ["http", "grpc"]
-
-    @property
     def is_long(self):
         return self.seconds >= 600

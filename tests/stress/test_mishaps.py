@@ -25,18 +25,18 @@ from harness.repositories import save_onnx
 ROW = {"x": np.zeros((1, 4), np.float32)}
 
 
-def serve(folder, settings, **config):
+def serve(folder, **config):
     models = [
         {"name": name, "path": save_onnx(adding(1), folder / f"{name}.onnx"), "max_batch": 1}
         for name in ("one", "other")
     ]
     config |= {"models": models, "training": {"os_priority": False}}
-    return Server(folder / "server", config, ["--allow-grpc", "grpc" in settings.transports])
+    return Server(folder / "server", config)
 
 
 @pytest.fixture
-def server(tmp_path, settings):
-    with serve(tmp_path, settings) as started:
+def server(tmp_path):
+    with serve(tmp_path) as started:
         yield started
         assert started.stop() == 0
 
@@ -48,9 +48,7 @@ def change(server, verb, model):
 
 @pytest.mark.skipif(len(CORES) < 2, reason="one core can be sliced in only one way")
 @pytest.mark.parametrize("mishap", ["overwritten", "damaged", "deleted"])
-def test_a_model_whose_file_has_changed_serves_on_as_it_was_in_new_slices(
-    tmp_path, settings, mishap
-):
+def test_a_model_whose_file_has_changed_serves_on_as_it_was_in_new_slices(tmp_path, mishap):
     plan = tmp_path / "plan.json"
 
     def slice_into(streams):
@@ -60,7 +58,7 @@ def test_a_model_whose_file_has_changed_serves_on_as_it_was_in_new_slices(
 
     slice_into(1)
     devices = [{"kind": "cpu", "cores": CORES}]
-    with serve(tmp_path, settings, devices=devices, planning={"plan": plan}) as server:
+    with serve(tmp_path, devices=devices, planning={"plan": plan}) as server:
         file = tmp_path / "one.onnx"
         file.unlink() if mishap == "deleted" else save_onnx(adding(2), file)
         if mishap == "damaged":
@@ -98,7 +96,7 @@ def test_the_operators_limit_on_arenas_is_kept(tmp_path, settings, monkeypatch):
         pytest.skip("a sanitizer has its own heap")
 
     def reserved_mib():
-        with serve(tmp_path, settings) as server:
+        with serve(tmp_path) as server:
             status = Path(f"/proc/{server.process.pid}/status").read_text()
             return int(re.search(r"VmSize:\s+(\d+)", status)[1]) // 1024
 

@@ -8,6 +8,7 @@ import struct
 from dataclasses import dataclass
 
 import grpc
+import h2.connection
 import numpy as np
 from tritonclient.grpc import service_pb2
 
@@ -104,6 +105,23 @@ def grpc_question(question):
     return message.SerializeToString()
 
 
+def grpc_frames(messages):
+    """All that a client sends for a call, a stream of the messages, and a cancelled watch."""
+    http2 = h2.connection.H2Connection()
+    http2.initiate_connection()
+    for call, path, sent in [
+        (1, SERVICE + "ModelInfer", messages[:1]),
+        (3, SERVICE + "ModelStreamInfer", messages),
+        (5, "/grpc.health.v1.Health/Watch", [b""]),
+    ]:
+        fields = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "s"}
+        http2.send_headers(call, [*fields.items(), ("content-type", "application/grpc")])
+        data = b"".join(struct.pack(">?I", False, len(each)) + each for each in sent)
+        http2.send_data(call, data, end_stream=True)
+    http2.reset_stream(5)
+    return http2.data_to_send()
+
+
 def _reply_of(message):
     values = np.frombuffer(message.raw_output_contents[0], np.float32)
     return Reply(200, id=message.id, y=values.reshape(message.outputs[0].shape))
@@ -119,11 +137,13 @@ def _streamed_reply_of(data):
 class Channel:
     """One gRPC connection."""
 
-    def __init__(self, address):
+    def __init__(self, address, compressed=False):
         options = {"use_local_subchannel_pool": 1, "enable_http_proxy": 0, "enable_retries": 0}
         options["max_receive_message_length"] = -1
         self.channel = grpc.aio.insecure_channel(
-            address, [(f"grpc.{key}", value) for key, value in options.items()]
+            address,
+            [(f"grpc.{key}", value) for key, value in options.items()],
+            grpc.Compression.Gzip if compressed else None,
         )
         self.start_call = self.channel.unary_unary(SERVICE + "ModelInfer")
         self.start_stream = self.channel.stream_stream(
