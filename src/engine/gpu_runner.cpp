@@ -8,9 +8,6 @@
 namespace cotenant {
 namespace {
 
-// A kernel that adds up in no fixed order differs from itself by less.
-constexpr double kRounding = 5e-3;
-
 bool have_one_form(const Tensor& a, const Tensor& b) {
   return a.name == b.name && a.type == b.type && a.shape == b.shape;
 }
@@ -77,8 +74,7 @@ void GpuRunner::capture(const Instance& instance, std::span<const Tensor> inputs
 
   Capture made{&instance, {}, given.front().data, std::move(computed), std::move(graph)};
   for (const Tensor& input : inputs) made.inputs.push_back({input.name, input.type, input.shape});
-  const auto agree = [](const Tensor& a, const Tensor& b) { return nearly_equal(a, b, kRounding); };
-  if (!std::ranges::equal(replay(made, inputs, outputs), expected, agree)) {
+  if (!std::ranges::equal(replay(made, inputs, outputs), expected, are_same_answer)) {
     throw std::runtime_error("a replay gives another answer");
   }
   captures_.push_back(std::move(made));
@@ -94,7 +90,7 @@ std::vector<cotenant_tensor> GpuRunner::send(const Instance& instance,
     if (given[i].on_gpu != 0) {
       given[i].bytes = size_of(parts.emplace_back(fragments_of(inputs[i])));
     } else {
-      const std::string_view data = whole.emplace_back(gathered({inputs[i]}).front()).data;
+      const std::string_view data = whole.emplace_back(gathered(inputs[i])).data;
       given[i].data = data.data();
       given[i].bytes = data.size();
     }

@@ -32,6 +32,7 @@ class GpuRunner {
   void capture(const Instance& instance, std::span<const Tensor> inputs,
                const std::vector<std::string>& outputs);
 
+  bool has_captures() const { return !captures_.empty(); }
   void forget_captures() { captures_.clear(); }
 
   // The part of the last run that went to launching. Thread-safe.

@@ -130,7 +130,9 @@ std::vector<Tensor> GpuWorker::run(const Instance& instance, std::span<const Ten
   const std::lock_guard lock(running_);
   std::optional<std::vector<Tensor>> answer;
   // A replay needs nothing of that thread's, and can take less time than waking it twice.
-  on_this_thread([&] { answer = runner_.try_replay(instance, inputs, outputs); });
+  if (runner_.has_captures()) {
+    on_this_thread([&] { answer = runner_.try_replay(instance, inputs, outputs); });
+  }
   if (!answer) on_own_thread([&] { answer = runner_.run(instance, inputs, outputs); });
   return *std::move(answer);
 }

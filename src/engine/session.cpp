@@ -47,6 +47,7 @@ std::vector<TensorSpec> Session::examples() const { return first_->examples(); }
 void Session::warm(std::span<const Tensor> inputs, const std::vector<std::string>& outputs) {
   check(gpu_ != nullptr, "only sessions on a GPU are warmed so");
   for (int i = 0; i < kWarmingRuns; ++i) gpu_->with_room([&] { run(inputs, outputs); });
+  if (!are_graphs_wanted()) return;
   if (file_.fixed_batch == 0) return gpu_->capture(*first_, file_, inputs, outputs);
   run_filled(inputs, file_.fixed_batch, [&](std::span<const Tensor> batch) {
     gpu_->capture(*first_, file_, batch, outputs);
@@ -96,7 +97,8 @@ std::vector<Tensor> Session::run_on(const Instance& instance, std::span<const Te
   if (std::ranges::none_of(inputs, is_scattered)) {
     return instance.run(views_of(inputs), outputs).tensors;
   }
-  return instance.run(views_of(gathered({inputs.begin(), inputs.end()})), outputs).tensors;
+  return instance.run(views_of(gathered(std::vector(inputs.begin(), inputs.end()))), outputs)
+      .tensors;
 }
 
 }  // namespace cotenant

@@ -187,7 +187,9 @@ std::vector<ProfileRow> Profiler::measure(Model& model) {
     log::info("{}: profiling {} of {}: {} {}{}, {} stream{}", model.name(),
               &size - sizes.data() + 1, sizes.size(), size.units, on_gpu() ? "unit" : "core",
               size.units == 1 ? "" : "s", size.streams, size.streams == 1 ? "" : "s");
-    std::ranges::copy(measure_size(model, size, launch_ms), std::back_inserter(rows));
+    const Measured measured = measure_size(model, size);
+    std::ranges::copy(measured.rows, std::back_inserter(rows));
+    launch_ms = std::min(launch_ms, measured.launch_ms);
   }
   allow_for_launches(rows, launch_ms, device_.spec.units);
   rows = labelled(std::move(rows), model);
@@ -202,8 +204,7 @@ std::vector<ProfileRow> Profiler::measure(Model& model) {
 
 // Sessions of their own, which then close: what the largest batch took is not held for ever, and
 // memory is counted from the same start for every size.
-std::vector<ProfileRow> Profiler::measure_size(Model& model, SliceSize size,
-                                               double& least_launch_ms) const {
+Profiler::Measured Profiler::measure_size(Model& model, SliceSize size) const {
   ::malloc_trim(0);
   // An engine may share that session's weights, and keeps freed memory while it has any.
   if (on_gpu()) model.release_first_session();
@@ -220,6 +221,7 @@ std::vector<ProfileRow> Profiler::measure_size(Model& model, SliceSize size,
   const bool asked_for = is_batch_asked_for(model);
   auto memory = static_cast<double>(std::filesystem::file_size(model.config().path));
   std::vector<ProfileRow> rows;
+  double lone_launch_ms = HUGE_VAL;
   for (int batch = 1;; batch = std::min(2 * batch, largest)) {
     try {
       for (size_t i = 0; on_gpu() && i < sessions.size(); ++i)
@@ -231,7 +233,7 @@ std::vector<ProfileRow> Profiler::measure_size(Model& model, SliceSize size,
       break;
     }
     auto [row, launch_ms] = time_batch(device_, streams, batch);
-    if (batch == 1 && size.streams == 1) least_launch_ms = std::min(least_launch_ms, launch_ms);
+    if (batch == 1 && size.streams == 1) lone_launch_ms = launch_ms;
     memory = std::max(memory, memory_in_use(device_) - memory_before);
     const bool saves =
         rows.empty() ||
@@ -247,7 +249,7 @@ std::vector<ProfileRow> Profiler::measure_size(Model& model, SliceSize size,
                          row.latency_ms < kLongBatchWithoutSloMs;
     if (row.latency_ms > kLongBatchMs && !saves && !asked_for && !adds_up) break;
   }
-  return on_gpu() && is_padded(model) ? with_padding_steps(rows) : rows;
+  return {on_gpu() && is_padded(model) ? with_padding_steps(rows) : rows, lone_launch_ms};
 }
 
 // From the smallest slice and the largest. Between them, time is a fixed part and a part that the
@@ -256,10 +258,10 @@ std::vector<ProfileRow> Profiler::estimate_on_gpu(Model& model) const {
   const std::vector<SliceSize> sizes = sizes_to_profile(device_.spec);
   const int fewest = sizes.front().units;
   const int most = sizes.back().units;
-  double launch_ms = HUGE_VAL;
-  const std::vector<ProfileRow> slow = measure_size(model, {fewest, 1}, launch_ms);
-  const std::vector<ProfileRow> fast =
-      fewest == most ? slow : measure_size(model, {most, 1}, launch_ms);
+  const Measured smallest = measure_size(model, {fewest, 1});
+  const Measured largest = fewest == most ? smallest : measure_size(model, {most, 1});
+  const std::vector<ProfileRow>& slow = smallest.rows;
+  const std::vector<ProfileRow>& fast = largest.rows;
   std::vector<ProfileRow> rows;
   for (const SliceSize size : sizes) {
     const double slowness =
@@ -272,7 +274,7 @@ std::vector<ProfileRow> Profiler::estimate_on_gpu(Model& model) const {
            .memory_mib = size.streams * fast[i].memory_mib.value_or(0)});
     }
   }
-  allow_for_launches(rows, launch_ms, device_.spec.units);
+  allow_for_launches(rows, std::min(smallest.launch_ms, largest.launch_ms), device_.spec.units);
   return labelled(std::move(rows), model);
 }
 

@@ -32,11 +32,15 @@ class Profiler {
   std::vector<ProfileRow> measure(Model& model);
 
  private:
+  struct Measured {
+    std::vector<ProfileRow> rows;
+    double launch_ms;  // Of one row on one stream. On a small slice it may include waiting.
+  };
+
   bool wait_until_idle();
   int largest_batch(const Model& model) const;
   std::string conditions(const Model& model) const;
-  // Lowers `least_launch_ms` to what launching took, which on a small slice may include waiting.
-  std::vector<ProfileRow> measure_size(Model& model, SliceSize size, double& least_launch_ms) const;
+  Measured measure_size(Model& model, SliceSize size) const;
   std::vector<ProfileRow> estimate(Model& model) const;
   std::vector<ProfileRow> estimate_on_gpu(Model& model) const;
   bool on_gpu() const { return device_.spec.kind == DeviceKind::kCuda; }

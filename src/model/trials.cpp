@@ -8,11 +8,6 @@
 
 namespace cotenant {
 
-bool are_same_answer(const Tensor& a, const Tensor& b) {
-  constexpr double kRounding = 5e-3;
-  return nearly_equal(a, b, kRounding);
-}
-
 std::vector<Tensor> other_request(const std::vector<Tensor>& inputs, double scale,
                                   const Runner& run) {
   std::vector<Tensor> other = inputs;

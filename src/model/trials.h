@@ -10,9 +10,6 @@ namespace cotenant {
 // Gives all of a model's outputs for one request.
 using Runner = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
-// Whether two answers differ by no more than kernels for different shapes round.
-bool are_same_answer(const Tensor& a, const Tensor& b);
-
 // A request of the same shapes that the model also takes, with real numbers up to `scale`.
 std::vector<Tensor> other_request(const std::vector<Tensor>& inputs, double scale,
                                   const Runner& run);

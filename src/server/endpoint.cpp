@@ -5,7 +5,6 @@
 
 #include "model/checked_inputs.h"
 #include "server/queue.h"
-#include "tensor/scattered.h"
 #include "util/clock.h"
 #include "util/error.h"
 #include "util/text.h"
@@ -41,8 +40,6 @@ void Endpoint::infer(std::vector<Tensor> inputs, std::vector<std::string> output
   try {
     task.inputs = checked_inputs(std::move(inputs), signature());
     task.outputs = checked_outputs(std::move(outputs), signature());
-    // A pipeline's input may go to several stages, or straight to an output.
-    if (description_.platform == "ensemble") task.inputs = gathered(std::move(task.inputs));
   } catch (const InputError& error) {
     return refuse(Ending::kInvalid, error.what(), *responder);
   } catch (const std::bad_alloc&) {

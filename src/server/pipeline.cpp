@@ -6,6 +6,7 @@
 #include "config/declaration.h"
 #include "model/checked_inputs.h"
 #include "policy/stages.h"
+#include "tensor/scattered.h"
 #include "util/clock.h"
 
 namespace cotenant {
@@ -144,6 +145,12 @@ class PipelineEndpoint : public Endpoint {
 
  private:
   void start(Task task) override {
+    try {
+      // An input may go to several stages, or straight to an output.
+      task.inputs = gathered(std::move(task.inputs));
+    } catch (const std::bad_alloc&) {
+      return task.done({Ending::kFailed, "there is no memory for the request"});
+    }
     std::make_shared<Run>(graph_, queues_, std::move(task))->start();
   }
 

@@ -81,11 +81,13 @@ Tensor chained(std::span<const Tensor* const> parts) {
   return whole;
 }
 
+Tensor gathered(Tensor tensor) {
+  if (!is_scattered(tensor)) return tensor;
+  return Tensor::owning(tensor.name, tensor.type, tensor.shape, joined(fragments_of(tensor)));
+}
+
 std::vector<Tensor> gathered(std::vector<Tensor> tensors) {
-  for (Tensor& tensor : tensors) {
-    if (!is_scattered(tensor)) continue;
-    tensor = Tensor::owning(tensor.name, tensor.type, tensor.shape, joined(fragments_of(tensor)));
-  }
+  for (Tensor& tensor : tensors) tensor = gathered(std::move(tensor));
   return tensors;
 }
 

@@ -22,6 +22,7 @@ bool is_scattered(const Tensor& tensor);
 // Of any tensor. chained() is concatenate() without the copy.
 Tensor chained(std::span<const Tensor* const> parts);
 Fragments fragments_of(const Tensor& tensor);
+Tensor gathered(Tensor tensor);
 std::vector<Tensor> gathered(std::vector<Tensor> tensors);
 
 }  // namespace cotenant

@@ -79,14 +79,12 @@ std::optional<std::vector<std::string_view>> split_bytes_elements(std::string_vi
   return elements;
 }
 
-Tensor concatenate(std::span<const Tensor* const> parts) {
-  return gathered({chained(parts)}).front();
-}
+Tensor concatenate(std::span<const Tensor* const> parts) { return gathered(chained(parts)); }
 
 Tensor slice_rows(const Tensor& tensor, int64_t first, int64_t count) {
   if (count == tensor.shape[0]) return tensor;
   if (tensor.type == DataType::kBytes && is_scattered(tensor)) {
-    return slice_rows(gathered({tensor}).front(), first, count);
+    return slice_rows(gathered(tensor), first, count);
   }
   Tensor part = tensor;
   part.shape[0] = count;
@@ -111,7 +109,8 @@ Tensor slice_rows(const Tensor& tensor, int64_t first, int64_t count) {
   return part;
 }
 
-bool nearly_equal(const Tensor& a, const Tensor& b, double tolerance) {
+bool are_same_answer(const Tensor& a, const Tensor& b) {
+  constexpr double kRounding = 5e-3;  // Of the largest magnitude in them.
   if (a.type != b.type || a.shape != b.shape) return false;
   if (a.data == b.data) return true;
   if (a.type == DataType::kBytes) return false;
@@ -132,7 +131,7 @@ bool nearly_equal(const Tensor& a, const Tensor& b, double tolerance) {
       largest = std::max(largest, std::abs(x));
       difference = std::max(difference, std::abs(x - y));
     }
-    return difference <= tolerance * largest;
+    return difference <= kRounding * largest;
   });
 }
 

@@ -66,8 +66,8 @@ Tensor concatenate(std::span<const Tensor* const> parts);
 // Part of a tensor's first axis, without a copy.
 Tensor slice_rows(const Tensor& tensor, int64_t first, int64_t count);
 
-// Whether two tensors are alike in type and shape, and in value to within `tolerance` times the
-// largest magnitude in them.
-bool nearly_equal(const Tensor& a, const Tensor& b, double tolerance);
+// Whether two answers are alike in type and shape, and differ in value by no more than kernels
+// round: those for other shapes, or one that adds up in no fixed order.
+bool are_same_answer(const Tensor& a, const Tensor& b);
 
 }  // namespace cotenant

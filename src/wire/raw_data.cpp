@@ -36,7 +36,7 @@ void adopt_raw_data(Tensor& tensor, Fragments data, std::shared_ptr<const void> 
   if (!are_strings) check_numbers(tensor, data, field);
   place_data(tensor, std::move(data), std::move(owner));
   if (!are_strings) return;
-  if (is_scattered(tensor)) tensor = gathered({tensor}).front();
+  tensor = gathered(std::move(tensor));
   check_strings(tensor, field);
 }
 
