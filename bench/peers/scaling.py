@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bench.peers import servers, workloads
+from bench.peers import engine, servers, workloads
 from bench.peers.rounds import interleave, ratio, spread
 from bench.peers.servers import Ours
 from bench.peers.traffic import Flow, send
@@ -55,12 +55,18 @@ def _payload(transport: str, mib: int) -> Costs:
         return {"latency, ms": latency_ms, "memory, MiB": _peak_mib(ours)}
 
 
+def _bare_engine(mib: int) -> Costs:
+    return {"latency, ms": engine.median_ms(workloads.trivial(mib << 18), 0.5)}
+
+
+CONTROL = "MiB in the bare engine"  # What the processor's caches alone make of ten times as much.
 CASES: dict[str, tuple[Callable[[int], Costs], int]] = {
     "models": (_models, 20),
     "HTTP connections": (partial(_connections, "http"), 100),
     "gRPC connections": (partial(_connections, "grpc"), 100),
     "MiB over HTTP": (partial(_payload, "http"), 1),
     "MiB over gRPC": (partial(_payload, "grpc"), 1),
+    CONTROL: (_bare_engine, 1),
 }
 
 
@@ -73,7 +79,8 @@ def scaling(options: Options) -> None:
             low, high = ([costs[cost] for costs in found] for found in (few, many))
             label, growth = f"{count} {what}: {cost}", ratio(high, low)
             rows.append([label, spread(low).text(), spread(high).text(), growth.text(digits=1)])
-            worst = max(worst, (growth.value, label))
+            if what != CONTROL:
+                worst = max(worst, (growth.value, label))
     print(table(rows))
     found = f"at worst {worst[0]:.1f} times, for {worst[1]}"
     print_target(worst[0] <= ABOUT_TEN, found, f"about 10, taken as {ABOUT_TEN} at most")
