@@ -4,7 +4,7 @@ import functools
 import signal
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,6 +24,8 @@ LEAD_S = 4  # For cotenant to follow a new rate.
 TRIAL_S = 4
 LOWEST, HIGHEST = 80.0 * CORES, 1600.0 * CORES  # Requests a second, in all.
 HALVINGS = 6
+BATCH_WAIT_MS = 4  # What Triton's best setting waits.
+WAITING = f"{OURS}, batch_wait_ms: {BATCH_WAIT_MS}"
 CANDIDATES = {
     "Triton": [
         Settings(1, batch=16),
@@ -86,12 +88,15 @@ def _score(server: Running) -> float:
     return max(search.step() for _ in range(HALVINGS))
 
 
+def _ours(**sections: object) -> AbstractContextManager[Ours]:
+    return servers.cotenant(_models(), [{"slo_ms": ms} for ms in MIXED_SLOS_MS], **sections)
+
+
 @contextmanager
 def _servers(options: Options) -> Iterator[dict[str, Running]]:
     label = "three models, highest total rate"
     peers = tuned_peers(options, label, _models(), CANDIDATES, _score)
-    ours = servers.cotenant(_models(), [{"slo_ms": slo_ms} for slo_ms in MIXED_SLOS_MS])
-    with servers.together([ours, *peers]) as running:
+    with servers.together([_ours(), *peers]) as running:
         yield {server.name: server for server in running}
 
 
@@ -167,8 +172,10 @@ def training(options: Options) -> None:
         rates = _highest_rates([running[name] for name in CANDIDATES], 1)
         best = _best_peer(rates)
         rate = 0.7 * spread(rates[best]).value
+        running[WAITING] = stack.enter_context(_ours(training={"batch_wait_ms": BATCH_WAIT_MS}))
         arms = {
-            name: partial(Trained(running[name], stack).take_turn, rate) for name in (OURS, best)
+            name: partial(Trained(running[name], stack).take_turn, rate)
+            for name in (OURS, WAITING, best)
         }
         interleave(arms, 1)  # For the plan and the governor to settle.
         turns = interleave(arms, 2 * options.rounds)
@@ -184,5 +191,6 @@ def training(options: Options) -> None:
         for name in turns
     ]
     print(table([[f"{rate:.0f} requests a second", "on time, %", "steps a second"], *rows]))
-    _print_at_least("attainment", ratio_of_sums(on_time[OURS], on_time[best]), best)
-    _print_at_least("steps", ratio_of_sums(steps[OURS], steps[best]), best)
+    for name in (OURS, WAITING):
+        _print_at_least(f"{name}: attainment", ratio_of_sums(on_time[name], on_time[best]), best)
+        _print_at_least(f"{name}: steps", ratio_of_sums(steps[name], steps[best]), best)

@@ -68,14 +68,18 @@ def _free_ports() -> dict[str, int]:
 
 
 @contextmanager
-def cotenant(models: Sequence[Model], keys: Sequence[Mapping[str, Any]] = ()) -> Iterator[Ours]:
-    """With its defaults, but for each model's `keys`."""
+def cotenant(
+    models: Sequence[Model], keys: Sequence[Mapping[str, Any]] = (), **sections: object
+) -> Iterator[Ours]:
+    """With its defaults, but for each model's `keys` and the configuration's other `sections`."""
     keys = keys or [{}] * len(models)
     config = {"models": [model_config(m, **own) for m, own in zip(models, keys, strict=True)]}
     ports = _free_ports()
     with (
         tempfile.TemporaryDirectory() as folder,
-        Server(Path(folder), config, ["--grpc-port", ports["grpc"]], port=ports["http"]) as server,
+        Server(
+            Path(folder), sections | config, ["--grpc-port", ports["grpc"]], port=ports["http"]
+        ) as server,
     ):
         yield Ours(OURS, Path(folder), ports, server=server)
 

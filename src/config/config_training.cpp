@@ -12,6 +12,8 @@ void read_governor(const YamlSection& section, GovernorSettings& governor) {
     governor.policy = static_cast<TrainingPolicy>(v->choice(training_policy_names()));
   }
   if (const auto v = section.find("share")) governor.share = v->positive(1);
+  if (const auto v = section.find("batch_wait_ms"))
+    governor.batch_wait = from_ms(v->number(0, 1e3));
   seconds("max_pause_s", 0.5, 1e6, governor.max_pause);
   seconds("inner_period_s", 0.05, 1e6, governor.inner_period);
   seconds("outer_period_s", 0.05, 1e6, governor.outer_period);
@@ -22,9 +24,10 @@ void read_governor(const YamlSection& section, GovernorSettings& governor) {
 
 TrainingConfig read_training(const YamlValue& value) {
   const YamlSection section(
-      value, {"policy", "os_priority", "isolation", "share", "group", "memory", "memory_reserve",
-              "stop_signal", "grace_s", "max_pause_s", "inner_period_s", "outer_period_s",
-              "iteration_s", "gpu_memory_reserve", "in_flight_ms", "restart_cost_s"});
+      value,
+      {"policy", "os_priority", "isolation", "share", "group", "memory", "memory_reserve",
+       "stop_signal", "grace_s", "max_pause_s", "inner_period_s", "outer_period_s", "iteration_s",
+       "gpu_memory_reserve", "in_flight_ms", "restart_cost_s", "batch_wait_ms"});
   TrainingConfig training;
   read_governor(section, training.governor);
   if (const auto v = section.find("os_priority")) training.os_priority = v->boolean();

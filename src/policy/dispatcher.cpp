@@ -82,9 +82,15 @@ Dispatcher::Dispatcher(int streams, const std::vector<Tenant>& tenants) : stream
   }
 }
 
-void Dispatcher::add(int lane, const Request& request) {
+void Dispatcher::add(int lane, const Request& request, Duration batch_wait, Time now) {
   accounts_[lane].lane.add(request);
-  ++waiting_;
+  const bool is_first = waiting_++ == 0;
+  if (!is_first && gathers_until_ == kNever) return;
+  Time until = batch_wait > Duration::zero()
+                   ? accounts_[lane].lane.may_gather_until(request, batch_wait)
+                   : now;
+  if (!is_first) until = std::min(until, gathers_until_);
+  gathers_until_ = until > now ? until : kNever;
 }
 
 void Dispatcher::move_all_to(std::vector<Request>& out) {
@@ -162,7 +168,7 @@ double Dispatcher::discount(const Account& account, int rows) {
 }
 
 bool Dispatcher::take(Time now, Batch& batch, std::vector<Dropped>& dropped) {
-  if (waiting_ == 0 || static_cast<int>(running_.size()) == streams_) return false;
+  if (waiting_ == 0 || gathers_until_ != kNever || std::ssize(running_) == streams_) return false;
   sweep(now, waiting_ == 1 && running_.empty(), dropped);
   if (waiting_ == 0) return false;
 

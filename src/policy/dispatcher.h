@@ -24,7 +24,9 @@ class Dispatcher {
   // The specs and estimators must outlive the dispatcher. Lanes are numbered as the tenants are.
   Dispatcher(int streams, const std::vector<Tenant>& tenants);
 
-  void add(int lane, const Request& request);
+  // With a `batch_wait`, a request that finds nothing waiting may begin a gathering: no batch
+  // starts until one is full, a request comes that cannot wait, or the time is up.
+  void add(int lane, const Request& request, Duration batch_wait, Time now);
   void move_all_to(std::vector<Request>& out);
 
   // Starts a batch, if a stream is free and a request waits. Either way it may drop requests.
@@ -32,7 +34,11 @@ class Dispatcher {
   void finish(const Batch& batch, Time now);
   void expire(Time now, std::vector<Dropped>& dropped);
 
-  bool busy() const { return waiting_ > 0 || !running_.empty(); }
+  // kNever if it is not gathering.
+  Time gathers_until() const { return waiting_ > 0 ? gathers_until_ : kNever; }
+  void end_gathering() { gathers_until_ = kNever; }
+
+  bool busy() const { return (waiting_ > 0 && gathers_until_ == kNever) || !running_.empty(); }
   int waiting() const { return waiting_; }
 
   // Whether the batch just taken, and each model's next one, has room to spare, is short against
@@ -77,6 +83,7 @@ class Dispatcher {
   std::vector<Account> accounts_;
   std::vector<Running> running_;
   int waiting_ = 0;
+  Time gathers_until_ = kNever;
 };
 
 }  // namespace cotenant

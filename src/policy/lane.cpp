@@ -137,6 +137,15 @@ Time Lane::urgent_deadline() const {
   return earliest;
 }
 
+Time Lane::may_gather_until(const Request& request, Duration longest) const {
+  int rows = 0;
+  for (const Line& line : lines_) rows += line.rows;
+  if (rows >= cap_ || request.deadline == kNever) return request.arrived;
+  const Duration own =
+      std::min({request.deadline - request.arrived, request.expires - request.arrived, max_wait_});
+  return request.arrived + std::min(longest, own / 2 - predict(cap_, request.size));
+}
+
 Duration Lane::time_for(int rows, double size) const {
   Duration total{0};
   if (rows >= cap_) total += rows / cap_ * predict(cap_, size);

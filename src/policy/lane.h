@@ -30,6 +30,10 @@ class Lane {
   int waiting() const { return waiting_; }
   bool has_late() const { return late_ > 0; }
 
+  // Until when a request that has been added may wait for others, at most `longest` from its
+  // arrival. A full batch would then still end in the first half of its time.
+  Time may_gather_until(const Request& request, Duration longest) const;
+
   // How long all that waits would take to run.
   Duration backlog() const;
   Duration predict(int rows, double size) const { return estimator_->predict(rows, size); }

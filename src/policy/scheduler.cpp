@@ -15,7 +15,7 @@ constexpr double kAlone = 0.1;
 
 Scheduler::Scheduler(std::vector<DeviceSpec> devices, std::vector<ModelSpec> models,
                      const GovernorSettings& settings, Time now)
-    : devices_(std::move(devices)) {
+    : devices_(std::move(devices)), batch_wait_(settings.batch_wait) {
   for (ModelSpec& model : models) set_model(std::move(model), false);
   for (const DeviceSpec& spec : devices_) {
     GovernorSettings own = settings;
@@ -140,7 +140,12 @@ const Scheduler::Route& Scheduler::route(const Request& request, Time now) {
 
 int Scheduler::enqueue(const Request& request, Time now) {
   const Route& chosen = route(request, now);
-  slices_[chosen.slice].dispatcher.add(chosen.lane, request);
+  SliceState& slice = slices_[chosen.slice];
+  // Fuller batches leave time over, which is worth a wait only if jobs can use it.
+  const Governor& governor = governors_[slice.device];
+  const bool gathers = batch_wait_ > Duration::zero() && governor.has_jobs() &&
+                       governor.reaches(slice.first_unit, slice.planned.size.units);
+  slice.dispatcher.add(chosen.lane, request, gathers ? batch_wait_ : Duration::zero(), now);
   tell_governor(chosen.slice, now);
   return chosen.slice;
 }
@@ -153,6 +158,23 @@ std::optional<int> Scheduler::submit(const Request& request, Time now) {
   }
   ++waiting_[request.model];
   return enqueue(request, now);
+}
+
+Time Scheduler::gathering_ends(int device) const {
+  Time first = kNever;
+  if (batch_wait_ == Duration::zero()) return first;
+  for (const SliceState& slice : slices_) {
+    if (slice.device == device) first = std::min(first, slice.dispatcher.gathers_until());
+  }
+  return first;
+}
+
+bool Scheduler::end_gathering(int slice, Time now) {
+  Dispatcher& dispatcher = slices_[slice].dispatcher;
+  if (now < dispatcher.gathers_until()) return false;
+  dispatcher.end_gathering();
+  tell_governor(slice, now);
+  return true;
 }
 
 bool Scheduler::take(int slice, Time now, Batch& batch) {

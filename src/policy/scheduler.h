@@ -16,6 +16,7 @@ namespace cotenant {
 //   a request arrives    submit(), then take() on the slice that it names
 //   a batch ends         finish(), then take() on its slice
 //   now and then         expire(), if requests wait while every stream is taken
+//   at gathering_ends()  end_gathering() on each slice, then take() where that says so
 //   after any of these   drain dropped(); call governor(device).decide() and obey it
 //   at Decision::wake    decide() again
 //
@@ -78,6 +79,12 @@ class Scheduler {
 
   bool take(int slice, Time now, Batch& batch);
 
+  // When the first of a device's slices stops waiting for its batches to fill, or kNever.
+  Time gathering_ends(int device) const;
+
+  // Returns whether the slice was gathering and its time is up.
+  bool end_gathering(int slice, Time now);
+
   // A batch that failed says nothing about time, and is not learned from.
   void finish(const Batch& batch, Time now, bool succeeded = true);
 
@@ -107,6 +114,7 @@ class Scheduler {
   void tell_governor(int slice, Time now);
 
   std::vector<DeviceSpec> devices_;
+  Duration batch_wait_;
   std::vector<ModelSpec> models_;
   std::map<std::string, int> model_index_;
   std::vector<Governor> governors_;

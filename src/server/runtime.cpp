@@ -51,7 +51,7 @@ void Runtime::govern(int device, Time now) {
     state.paused = decision.paused;
     if (decision.paused) state.paused_at = now;
   }
-  wake_by(decision.wake);
+  wake_by(std::min(decision.wake, scheduler_.gathering_ends(device)));
 }
 
 void Runtime::wake_by(Time time) {
@@ -81,6 +81,7 @@ void Runtime::submit(Request request, Task task) {
   waiting_.emplace(request.id, std::move(task));
   govern(device, now);
   wake_by(now + kExpiryCheck);
+  if (scheduler_.slices()[*slice].dispatcher.gathers_until() != kNever) return;
   const std::shared_ptr<std::condition_variable> ready = work_ready_[*slice];
   lock.unlock();
   ready->notify_one();
@@ -111,6 +112,8 @@ bool Runtime::next(int plan_number, int slice, Work& work) {
       for (const Request& request : work.batch.requests) {
         work.tasks.push_back(std::move(waiting_.extract(request.id).mapped()));
       }
+      // The end of a gathering wakes one stream, and may have work for more.
+      if (scheduler_.slices()[slice].dispatcher.waiting() > 0) work_ready_[slice]->notify_one();
     }
     if (started || dropped) govern(scheduler_.slices()[slice].device, now);
     if (dropped) answer_dropped(lock);
@@ -153,6 +156,9 @@ void Runtime::run_timer() {
       continue;
     }
     scheduler_.expire(now);
+    for (int slice = 0; slice < std::ssize(work_ready_); ++slice) {
+      if (scheduler_.end_gathering(slice, now)) work_ready_[slice]->notify_one();
+    }
     timer_ = waiting_.empty() ? kNever : now + kExpiryCheck;
     for (int device = 0; device < scheduler_.device_count(); ++device) govern(device, now);
     if (!scheduler_.dropped().empty()) answer_dropped(lock);

@@ -35,6 +35,9 @@ struct GovernorSettings {
   Duration max_pause = std::chrono::seconds(60);
   Duration forced_turn = std::chrono::milliseconds(250);
 
+  // While a device has jobs, how long its requests may wait for others to share their batch.
+  Duration batch_wait{0};
+
   // For `gpucolo`. The periods are the paper's. A period of kNever turns its tier off.
   Duration inner_period = std::chrono::seconds(4);
   Duration outer_period = std::chrono::seconds(100);

@@ -181,6 +181,10 @@ void Engine::finish_batches(int device) {
     services_.on_answered(batch_, now_);
     if (batch_.plan_number == scheduler_.plan_number()) slices_to_start_.push_back(batch_.slice);
   }
+  if (scheduler_.gathering_ends(device) > now_) return;
+  for (int slice = 0; slice < std::ssize(scheduler_.slices()); ++slice) {
+    if (scheduler_.end_gathering(slice, now_)) slices_to_start_.push_back(slice);
+  }
 }
 
 // All that is ready goes in before any batch starts, so that a pipeline's parallel stages of one
@@ -225,7 +229,9 @@ void Engine::touch(int device) {
 }
 
 void Engine::settle_touched() {
-  for (const int device : touched_) agenda_.set(device, devices_[device].settle(now_));
+  for (const int device : touched_) {
+    agenda_.set(device, std::min(devices_[device].settle(now_), scheduler_.gathering_ends(device)));
+  }
   touched_.clear();
 }
 

@@ -26,7 +26,7 @@ TEST(SimulatedFaults, BreakNoRuleAndLeaveNoLastingHarm) {
   fmt::print("{}\n", counts);
   for (const char* event :
        {"run", "refused", "rejected as late", "expired", "timed out", "pauses", "forced turns",
-        "stalls", "moves of slices", "failed switches", "requests moved by a plan"}) {
+        "stalls", "gatherings", "moves of slices", "failed switches", "requests moved by a plan"}) {
     EXPECT_GE(counts[event], 50U) << event;
   }
 }

@@ -24,7 +24,7 @@ void World::run_until(Time end) {
     Time next = std::min({end, next_observation_, waiting_.empty() ? kNever : next_expiry_});
     for (int device = 0; device < std::ssize(devices_); ++device) {
       govern(device);
-      next = std::min(next, devices_[device].wake);
+      next = std::min({next, devices_[device].wake, scheduler_->gathering_ends(device)});
     }
     if (now_ >= end) return;
     if (!running_.empty()) next = std::min(next, running_.begin()->first);
@@ -95,6 +95,7 @@ void World::start_batches() {
         return batch.plan_number == scheduler_->plan_number() && batch.slice == slice;
       });
     };
+    counts_["gatherings"] += scheduler_->end_gathering(slice, now_) ? 1 : 0;
     for (Batch batch; scheduler_->take(slice, now_, batch);) {
       require(busy_streams() < state.planned.size.streams, "a stream runs one batch at a time");
       check_batch(batch, slice);
@@ -102,8 +103,10 @@ void World::start_batches() {
       counts_["run"] += batch.requests.size();
       running_.emplace(now_ + time_of(batch), Running{batch, !faulty_ || chance(0.97)});
     }
-    require(state.dispatcher.waiting() == 0 || busy_streams() == state.planned.size.streams,
-            "no stream is idle while a request waits for it");
+    const bool gathers = state.dispatcher.gathers_until() <= now_ + settings_.batch_wait;
+    require(
+        state.dispatcher.waiting() == 0 || gathers || busy_streams() == state.planned.size.streams,
+        "no stream is idle while a request waits for it, beyond batch_wait");
   }
 }
 

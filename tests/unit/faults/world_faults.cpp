@@ -16,6 +16,7 @@ World::World(uint64_t seed, Counts& counts) : random_(seed), counts_(counts) {
                .max_pause = from_seconds(between(0.5, 3)),
                .inner_period = 500ms,
                .outer_period = 2s};
+  if (seed % 3 == 0) settings_.batch_wait = 5ms;
   scheduler_.emplace(all_.devices, all_.models, settings_, now_);
   clients_.resize(all_.models.size());
   for (int model = 0; model < std::ssize(clients_); ++model) set_rate(model, light_rate(model));
