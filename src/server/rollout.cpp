@@ -37,7 +37,7 @@ void Rollout::commit(Deployment next, const std::string& newcomer) {
   try {
     if (has_arrivals) slices_.switch_to(meanwhile, both ? *both : tenancy);
   } catch (...) {
-    follow_rates(true);
+    follow_rates();
     throw;
   }
   if (has_arrivals) record(planned, input);
@@ -45,18 +45,18 @@ void Rollout::commit(Deployment next, const std::string& newcomer) {
     return;  // The plan must go on placing what may still wait.
   current_ = std::move(next);
   tenancy_ = std::move(tenancy);
-  bool is_in_place = true;
+  is_in_place_ = true;
   try {
     if (both || !has_arrivals) slices_.switch_to(planned.plan, tenancy_);
   } catch (const std::exception& error) {
     // The change has been made, and the slices that were there still serve every model.
     log::error("cannot change plans, so the current one stays: {}", error.what());
-    is_in_place = false;
+    is_in_place_ = false;
   }
   record(planned, input);
 
   for (const auto& [name, models] : tenancy_.models) models.front()->release_first_session();
-  follow_rates(is_in_place);
+  follow_rates();
 }
 
 // A model that stays is planned for the rate that it has been seen to have.
@@ -96,15 +96,16 @@ void Rollout::record(const NodePlan& next, std::shared_ptr<const PlanInput> inpu
   plan_.input = std::move(input);
 }
 
-void Rollout::follow_rates(bool is_in_place) {
+void Rollout::follow_rates() {
   const Service::PlanState state = plan();
   if (!config_.planning.plan.empty() || !config_.planning.replan || state.input->models.empty())
     return;
   follower_ =
-      std::make_unique<RateFollower>(*state.input, state.current.plan, is_in_place,
+      std::make_unique<RateFollower>(*state.input, state.current.plan, is_in_place_,
                                      config_.planning.period, fronts_.endpoints_for(*state.input),
                                      runtime_, [this, input = state.input](const NodePlan& next) {
                                        slices_.switch_to(next.plan, tenancy_);
+                                       is_in_place_ = true;
                                        record(next, input);
                                      });
 }

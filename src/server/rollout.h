@@ -34,7 +34,7 @@ class Rollout {
   std::map<std::string, double> rates_to_keep(const Deployment& next) const;
   NodePlan plan_for(const PlanInput& input) const;
   void record(const NodePlan& next, std::shared_ptr<const PlanInput> input);
-  void follow_rates(bool is_in_place);
+  void follow_rates();
 
   const Config& config_;
   Runtime& runtime_;
@@ -42,6 +42,7 @@ class Rollout {
   Deployment current_;
   Tenancy tenancy_;
   Fronts fronts_;
+  bool is_in_place_ = true;  // Whether the slices are those of the recorded plan.
 
   mutable std::mutex plan_mutex_;
   Service::PlanState plan_;
