@@ -50,6 +50,13 @@ class Host {
     return fmt::format("{}:{}", is_v6 ? "[" + text_ + "]" : text_, port);
   }
 
+  // On 0.0.0.0 it takes IPv6 too, where the machine has that, as gRPC's servers do.
+  Descriptor listen_as_grpc(int& port) const {
+    const bool has_ipv6 =
+        static_cast<bool>(Descriptor(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)));
+    return text_ == "0.0.0.0" && has_ipv6 ? Host("::").listen(port) : listen(port);
+  }
+
   // `port` becomes the one that was taken.
   Descriptor listen(int& port) const {
     sockaddr_in6 address = address_;
@@ -58,6 +65,10 @@ class Host {
     auto* generic = reinterpret_cast<sockaddr*>(&address);
     Descriptor socket(::socket(address.sin6_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const int on = 1;
+    const int off = 0;
+    if (address.sin6_family == AF_INET6) {
+      ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+    }
     if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
         ::bind(socket.get(), generic, size) != 0 || ::listen(socket.get(), SOMAXCONN) != 0 ||
         ::getsockname(socket.get(), generic, &size) != 0) {
@@ -124,7 +135,7 @@ struct Listeners::Parts {
   void start_grpc(const ListenFlags& flags) {
     grpc_port = flags.grpc_port.value_or(flags.http_port == 0 ? 0 : kUsualGrpcPort);
     try {
-      grpc.emplace(protocol, host.listen(grpc_port), flags.grpc_compression != "none");
+      grpc.emplace(protocol, host.listen_as_grpc(grpc_port), flags.grpc_compression != "none");
     } catch (const std::runtime_error& error) {
       if (flags.grpc_port || !http) throw;
       log::warn("gRPC is not served: {}; choose another with --grpc-port", error.what());

@@ -11,6 +11,7 @@ import h2.connection
 import h2.events
 from stock import raw_connection
 
+GOAWAY = 7
 SERVICE = "/inference.GRPCInferenceService/"
 
 
@@ -48,7 +49,8 @@ class Frames:
         self.calls = defaultdict(Heard)
         self.takes_data = True  # Otherwise the server gets no room for more.
         self.pings = self.pongs = 0
-        self.goodbye = None
+        self.goodbyes = []  # The last call that each says will be served.
+        self.unread = b""
         self.is_closed = False
         self.catch_up()
 
@@ -80,7 +82,18 @@ class Frames:
         """Takes in what comes next, and sends nothing."""
         data = self.socket.recv(1 << 16)
         self.is_closed = not data
-        for event in self.http2.receive_data(data):
+        self.unread += data
+        while len(self.unread) >= (size := 9 + int.from_bytes(self.unread[:3])):
+            frame, self.unread = self.unread[:size], self.unread[size:]
+            # The library would take nothing more after one.
+            if frame[3] == GOAWAY:
+                assert frame[13:17] == bytes(4), frame
+                self.goodbyes.append(int.from_bytes(frame[9:13]))
+            else:
+                self._take(frame)
+
+    def _take(self, frame):
+        for event in self.http2.receive_data(frame):
             match event:
                 case h2.events.ResponseReceived() | h2.events.TrailersReceived():
                     self.calls[event.stream_id].fields |= dict(event.headers)
@@ -96,12 +109,10 @@ class Frames:
                     self.pings += 1
                 case h2.events.PingAckReceived():
                     self.pongs += 1
-                case h2.events.ConnectionTerminated():
-                    self.goodbye = event.error_code
 
     def until(self, condition):
         while not condition():
-            assert not self.is_closed and self.goodbye is None
+            assert not self.is_closed
             self.flush()
             self.listen()
 

@@ -157,6 +157,13 @@ def try_changes_on_every_address(folder, model):
                         with nullcontext() if allow else client.refused(403, "--allow-remote"):
                             change("double")
                     assert client.index()[0]["state"] == "READY"
+            if Path("/proc/net/if_inet6").exists() and Path("/proc/net/if_inet6").read_text():
+                with grpc.insecure_channel(
+                    address(server, "grpc").replace("0.0.0.0", "[::1]")
+                ) as ipv6:
+                    assert (
+                        stub_on(ipv6).ServerLive(service_pb2.ServerLiveRequest(), timeout=10).live
+                    )
 
 
 def test_changes_are_off_beyond_loopback_unless_allowed(tmp_path, onnx_files):
@@ -165,7 +172,7 @@ def test_changes_are_off_beyond_loopback_unless_allowed(tmp_path, onnx_files):
         pytest.skip("this needs a network namespace of its own")
     script = "import sys, test_exposure as t; t.try_changes_on_every_address(*sys.argv[1:])"
     command = [*isolated, sys.executable, "-c", script, tmp_path, onnx_files["double"]]
-    environment = {"PYTHONPATH": os.pathsep.join(sys.path), "no_proxy": "0.0.0.0"}
+    environment = {"PYTHONPATH": os.pathsep.join(sys.path), "no_proxy": "0.0.0.0,::1"}
     subprocess.run(command, env=os.environ | environment, check=True, timeout=120)
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import wait
 from pathlib import Path
 
 import grpc
+import h2.settings
 import numpy as np
 import pytest
 from frames import Frames, prefixed
@@ -102,6 +103,13 @@ def test_bytes_may_come_one_at_a_time(frames):
             StatusCode.INVALID_ARGUMENT,
             "grpc-timeout",
         ),
+        (
+            WATCH,
+            prefixed(gzip.compress(bytes(9000)), True),
+            {"grpc_encoding": "gzip"},
+            StatusCode.RESOURCE_EXHAUSTED,
+            "this method",
+        ),
         ("/ 100% é ", SMALL, {}, StatusCode.UNIMPLEMENTED, "no method '/ 100% é"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -122,6 +130,31 @@ def test_what_is_not_grpc_gets_an_http_error(frames):
 @pytest.mark.parametrize("timeout", ["99999999H", "5M", "30S", "30000m", "30000000u"])
 def test_a_deadline_in_any_unit_is_not_past(frames, timeout):
     assert frames.call("ModelInfer", SMALL, grpc_timeout=timeout).status == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("method", "data", "replies"),
+    [("ModelInfer", SMALL[:9], 0), ("ModelStreamInfer", SMALL, 1), (WATCH, prefixed(b""), 1)],
+    ids=["half sent", "stream", "watch"],
+)
+def test_a_deadline_ends_a_call_whose_client_keeps_no_time(frames, method, data, replies):
+    frames.send(call := frames.open(method, grpc_timeout="500m"), data, end=False)
+    start = time.monotonic()
+    heard = frames.outcome(call)
+    assert time.monotonic() - start >= 0.5 and len(heard.messages) == replies
+    assert heard.status[0] == StatusCode.DEADLINE_EXCEEDED.value[0]
+
+
+def test_a_large_reply_does_not_keep_a_later_one_waiting(frames):
+    large = prefixed(wide(np.ones(1 << 20, np.float32)).SerializeToString())
+    frames.takes_data = False
+    frames.http2.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: 1 << 30})
+    frames.send(first := frames.open("ModelInfer"), large)
+    frames.until(lambda: frames.http2.inbound_flow_control_window == 0)
+    frames.send(second := frames.open("ModelInfer"), SMALL)
+    frames.until(lambda: frames.calls[second].fields)
+    frames.http2.increment_flow_control_window(100_000)
+    assert frames.outcome(second).status == (0, "") and not frames.calls[first].has_ended
 
 
 def test_a_stream_answers_what_came_before_its_fault(frames):
@@ -199,9 +232,16 @@ def test_refusing_large_calls_does_not_cost_the_connection(server):
 def test_an_idle_connection_is_told_to_go_and_a_busy_one_is_pinged(serve):
     server = serve("double", server={"idle_timeout_s": 0.5, "transfer_timeout_s": 2})
     with Frames(server) as idle:
+        while not idle.pings:
+            idle.listen()
+        assert idle.goodbyes == [2**31 - 1]
+        # A call that was sent before the client heard of it.
+        pong = idle.http2.data_to_send()
+        idle.send(call := idle.open("ModelInfer"), SMALL)
+        idle.socket.sendall(idle.http2.data_to_send() + pong)
         while not idle.is_closed:
             idle.listen()
-        assert (idle.goodbye, idle.pings) == (0, 0)
+        assert idle.calls[call].status == (0, "") and idle.goodbyes[1:] == [call]
     with Frames(server) as watching:
         watching.send(call := watching.open(WATCH), prefixed(b""))
         watching.until(lambda: watching.pings == 3)

@@ -1,13 +1,16 @@
 """`cotenant run` and `cotenant jobs`, with real processes."""
 
+import json
 import os
 import signal
 import stat
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from serving import CORES, ONE_STREAM, post, tensor
 from watching import parent_of, state_of
 
 from harness.product import COTENANT, cotenant, wait_until
@@ -303,3 +306,32 @@ def test_a_configured_group_is_admitted_and_nobody_else_whatever_the_files_mode(
     assert ask_as(server.socket, 54320, []) == ""
     server.socket.chmod(0o666)
     assert ask_as(server.socket, 54320, []) == "error"
+
+
+def test_requests_wait_for_a_batch_only_while_a_job_runs(serve, spawn, tmp_path):
+    profiles = tmp_path / "profiles.csv"
+    rows = [f"double,{units},{batch},1\n" for units in (1, len(CORES)) for batch in (1, 8)]
+    profiles.write_text("model,units,batch,latency_ms\n" + "".join(dict.fromkeys(rows)))
+    server = serve(
+        {"name": "double", "slo_ms": 10_000, "rate": 100},
+        profiles=profiles,
+        planning=ONE_STREAM,
+        training={"batch_wait_ms": 1000},
+    )
+
+    def seconds_for_one(_=None):
+        start = time.monotonic()
+        assert post(server, "double", tensor("x", [[1, 2, 3, 4]]))[0] == 200
+        return time.monotonic() - start
+
+    def batches():
+        return json.loads(server.request("/v2/models/double/stats")[2])["model_stats"][0][
+            "execution_count"
+        ]
+
+    assert min(seconds_for_one() for _ in range(3)) < 1
+    spawn(server.run_command("sleep", 600))
+    wait_until(lambda: server.status()["devices"][0]["governor"]["reason"] != "no_jobs", "the job")
+    with ThreadPoolExecutor(3) as pool:
+        assert max(pool.map(seconds_for_one, range(3))) >= 1
+    assert batches() == 3 + 1

@@ -68,6 +68,19 @@ def test_the_governor_holds_an_slo_that_an_uncontrolled_job_breaks(tmp_path):
     assert simulate(config, "--training", "uncontrolled")["models"]["m"]["attainment"] < 0.9
 
 
+def test_a_batch_wait_trades_latency_for_training(tmp_path):
+    def run(wait_ms):
+        extra = f"training: {{batch_wait_ms: {wait_ms}}}\nsimulation: {{jobs: [{{name: t}}]}}\n"
+        config = configure(tmp_path, "slo_ms: 40, rate: 500", extra)
+        (tmp_path / "profiles.csv").write_text("model,units,batch,latency_ms\nm,1,1,1\nm,1,32,2\n")
+        result = simulate(config, "--seconds", 60)
+        assert result["models"]["m"]["attainment"] >= 0.99
+        return result["models"]["m"]["mean_ms"], result["jobs"]["t"]["speed"]
+
+    (prompt_ms, prompt_speed), (waiting_ms, waiting_speed) = run(0), run(8)
+    assert prompt_ms < waiting_ms < prompt_ms + 8 and waiting_speed > 1.1 * prompt_speed
+
+
 def test_the_highest_rate_is_where_theory_puts_it(tmp_path):
     config = configure(tmp_path, "slo_ms: 70, rate: 20, late: reject")
     result = simulate(config, "--highest-rate", "--seconds", 1500)

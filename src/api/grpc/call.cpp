@@ -12,18 +12,11 @@ using Kind = Method::Kind;
 
 constexpr size_t kPrefixBytes = 5;  // A flag for compression, and a size.
 constexpr size_t kMostUnanswered = 1024;
+constexpr size_t kLargestOpenMessage = 4 << 10;  // Of a method that needs no token.
 constexpr size_t kQuickToParse = 1 << 20;
 constexpr Duration kWatchEvery = std::chrono::milliseconds(100);
 
-size_t largest_message(const Settings& settings) {
-  return std::min<size_t>(settings.protocol.limits().max_body, INT_MAX);
-}
-
-Status too_large(const Settings& settings) {
-  return {StatusCode::kResourceExhausted,
-          fmt::format("the message is over the {} that server.max_body allows",
-                      format_bytes(largest_message(settings)))};
-}
+Status too_late() { return {StatusCode::kDeadlineExceeded, "the call's deadline has passed"}; }
 
 size_t size_of(const Pieces& message) {
   size_t size = 0;
@@ -63,15 +56,15 @@ class Call::Turn : public Caller, public std::enable_shared_from_this<Turn> {
   explicit Turn(Status status) : reply_{std::move(status)} {}
 
   void ask(Bytes message, bool is_compressed) {
-    const Settings& settings = call_->settings_;
+    if (has_left()) return answer({too_late()});
     try {
       if (is_compressed) {
-        auto plain = wire::decompress(joined(message.fragments), largest_message(settings));
-        if (!plain) return answer({too_large(settings)});
+        auto plain = wire::decompress(joined(message.fragments), call_->largest_message());
+        if (!plain) return answer({call_->too_large()});
         const auto kept = std::make_shared<std::string>(*std::move(plain));
         message = {{*kept}, kept};
       }
-      call_->headers_.method->call(settings.protocol, message, shared_from_this());
+      call_->headers_.method->call(call_->settings_.protocol, message, shared_from_this());
     } catch (const std::exception&) {
       answer({status_of(api::failure_of(std::current_exception()))});
     }
@@ -84,7 +77,7 @@ class Call::Turn : public Caller, public std::enable_shared_from_this<Turn> {
     const wire::Coding coding = call_->reply_coding();
     if (coding == wire::Coding::kIdentity) return hand_over();
     call_->loop_.put_aside([self = shared_from_this(), coding] {
-      self->prefix_[0] = compress(self->reply_.message, coding) ? 1 : 0;
+      self->prefix_[0] = !self->has_left() && compress(self->reply_.message, coding) ? 1 : 0;
       self->hand_over();
     });
   }
@@ -145,6 +138,26 @@ void Call::cancel() {
   output_ = {};
 }
 
+bool Call::expire(Time now) {
+  if (status_ || now < headers_.deadline) return false;
+  is_cancelled_ = true;
+  stop_reading();
+  turns_.clear();
+  status_ = too_late();
+  return true;
+}
+
+size_t Call::largest_message() const {
+  return std::min<size_t>(settings_.protocol.limits().max_body,
+                          headers_.method->needs_token ? INT_MAX : kLargestOpenMessage);
+}
+
+Status Call::too_large() const {
+  return {StatusCode::kResourceExhausted,
+          fmt::format("the message is over the {} that {} allows", format_bytes(largest_message()),
+                      headers_.method->needs_token ? "server.max_body" : "this method")};
+}
+
 wire::Coding Call::reply_coding() const {
   const bool compresses = settings_.compresses && headers_.method->is_inference;
   return compresses ? headers_.accepted : wire::Coding::kIdentity;
@@ -175,8 +188,8 @@ bool Call::take_message() {
     next_ = {prefix[0] != 0, size};
   }
   const auto [is_compressed, size] = *next_;
-  if (size > largest_message(settings_)) {
-    refuse(too_large(settings_));
+  if (size > largest_message()) {
+    refuse(too_large());
   } else if (is_compressed && !headers_.coding) {
     refuse({StatusCode::kUnimplemented, "grpc-encoding: this server takes gzip and deflate"});
   } else if (is_compressed && headers_.coding == wire::Coding::kIdentity) {

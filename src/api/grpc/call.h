@@ -31,6 +31,10 @@ class Call : public std::enable_shared_from_this<Call> {
   // Nothing more is heard, sent or told.
   void cancel();
 
+  // Gives up what is unanswered if its deadline has passed. Returns whether it did.
+  bool expire(Time now);
+  bool may_expire() const { return !status_ && headers_.deadline != kNever; }
+
   bool is_grpc() const { return headers_.is_grpc; }
   wire::Coding reply_coding() const;
 
@@ -54,6 +58,8 @@ class Call : public std::enable_shared_from_this<Call> {
   };
 
   bool is_stream() const { return headers_.method->kind == Method::Kind::kStream; }
+  size_t largest_message() const;
+  Status too_large() const;
   bool is_full() const;
   void take_messages();
   bool take_message();

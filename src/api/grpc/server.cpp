@@ -113,7 +113,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return true;
   }
 
-  // The writer starts on a later turn of the loop, and so takes along what is ready by then.
+  // The first write may be made at once. What becomes ready during it goes out together after it.
   void flush() {
     if (std::exchange(is_writing_, true)) return;
     asio::co_spawn(channel_->executor(), write_all(shared_from_this()), asio::detached);

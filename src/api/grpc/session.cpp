@@ -2,6 +2,8 @@
 
 #include <nghttp2/nghttp2.h>
 
+#include "util/clock.h"
+
 namespace cotenant::rpc {
 namespace {
 
@@ -10,6 +12,7 @@ constexpr size_t kCopiedBytes = 2 << 10;
 constexpr size_t kKeptBytes = 16 << 10;
 // A ping's answer, or another call's reply, waits for no more than this.
 constexpr size_t kSpokenAtOnce = 1 << 20;
+constexpr Duration kDeadlineCheck = std::chrono::milliseconds(50);
 constexpr uint32_t kMostCalls = 4096;
 constexpr uint32_t kLargestFrame = 1 << 20;
 constexpr uint32_t kCallWindow = 8 << 20;
@@ -117,10 +120,12 @@ struct Session::Callbacks {
     }
   }
 
-  static int on_begin_headers(nghttp2_session* /*http2*/, const nghttp2_frame* frame,
-                              void* session) {
+  static int on_begin_headers(nghttp2_session* http2, const nghttp2_frame* frame, void* session) {
     if (!is_request(*frame)) return 0;
-    return guarded(session, [id = frame->hd.stream_id](Session& self) {
+    return guarded(session, [http2, id = frame->hd.stream_id](Session& self) {
+      // Replies take turns. The oldest would otherwise go first for as long as it had data.
+      const nghttp2_extpri in_turns{.urgency = NGHTTP2_EXTPRI_DEFAULT_URGENCY, .inc = 1};
+      expect_memory(nghttp2_session_change_extpri_stream_priority(http2, id, &in_turns, 1));
       auto call = std::make_shared<Call>(self.settings_, self.loop_, [&self, id] {
         self.attend(id);
         self.on_output_();
@@ -152,23 +157,33 @@ struct Session::Callbacks {
     });
   }
 
-  static int on_frame(nghttp2_session* /*http2*/, const nghttp2_frame* frame, void* session) {
+  static int on_frame(nghttp2_session* http2, const nghttp2_frame* frame, void* session) {
     return guarded(session, [&](Session& self) {
       self.has_been_greeted_ = true;
       if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK) != 0) {
         self.awaits_pong_ = false;
+        if (self.is_leaving_) {
+          expect_memory(nghttp2_submit_goaway(http2, NGHTTP2_FLAG_NONE,
+                                              nghttp2_session_get_last_proc_stream_id(http2),
+                                              NGHTTP2_NO_ERROR, nullptr, 0));
+        }
       }
       if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA) return;
       Call* call = self.call_of(frame->hd.stream_id);
       if (call == nullptr) return;
       if (is_request(*frame)) call->hear_end_of_headers();
       if (ends_stream(*frame)) call->hear_end();
+      if (call->may_expire()) self.watch_deadlines();
       self.attend(frame->hd.stream_id);
     });
   }
 
-  // A client that is still sending to a call that has ended is told to stop.
   static int on_sent(nghttp2_session* http2, const nghttp2_frame* frame, void* session) {
+    if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.last_stream_id == INT32_MAX) {
+      // Only now, since the library would send a ping first.
+      return guarded(session, [](Session& self) { self.ping(); });
+    }
+    // A client that is still sending to a call that has ended is told to stop.
     const int32_t id = frame->hd.stream_id;
     if (!ends_stream(*frame) || nghttp2_session_get_stream_remote_close(http2, id) != 0) return 0;
     return guarded(session, [&](Session&) {
@@ -248,6 +263,7 @@ Session::Session(const Settings& settings, net::Loop& loop, std::function<void()
       http2_(Callbacks::new_session(this), nghttp2_session_del) {
   constexpr nghttp2_settings_entry kOurs[] = {{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, kMostCalls},
                                               {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, kCallWindow},
+                                              {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
                                               {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, kLargestFrame}};
   expect_memory(nghttp2_submit_settings(http2_.get(), NGHTTP2_FLAG_NONE, kOurs, std::size(kOurs)));
   expect_memory(
@@ -292,6 +308,26 @@ void Session::attend(int32_t id) {
                                          has_data ? &data : nullptr));
 }
 
+// Most clients cancel a call at its deadline, and a model's queue drops it then. This is for the
+// rest, so one coarse timer serves all calls.
+void Session::watch_deadlines() {
+  if (deadline_watch_) return;
+  deadline_watch_ = std::make_shared<Session*>(this);
+  loop_.post_after(kDeadlineCheck, [weak = std::weak_ptr(deadline_watch_)] {
+    if (const std::shared_ptr<Session*> living = weak.lock()) (*living)->expire_calls();
+  });
+}
+
+void Session::expire_calls() {
+  deadline_watch_.reset();
+  const Time now = clock_now();
+  for (const auto& [id, stream] : streams_) {
+    if (stream.call->expire(now)) attend(id);
+    if (stream.call->may_expire()) watch_deadlines();
+  }
+  if (has_output()) on_output_();
+}
+
 bool Session::hear(std::string_view bytes, const Owner& owner) {
   heard_ = &owner;
   const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
@@ -314,10 +350,11 @@ void Session::ping() {
   expect_memory(nghttp2_submit_ping(http2_.get(), NGHTTP2_FLAG_NONE, nullptr));
 }
 
+// A ping follows, and its answer comes after every call that the client began unawares.
 void Session::say_goodbye() {
-  const int32_t last = nghttp2_session_get_last_proc_stream_id(http2_.get());
-  expect_memory(
-      nghttp2_submit_goaway(http2_.get(), NGHTTP2_FLAG_NONE, last, NGHTTP2_NO_ERROR, nullptr, 0));
+  if (std::exchange(is_leaving_, true)) return;
+  expect_memory(nghttp2_submit_shutdown_notice(http2_.get()));
+  awaits_pong_ = true;
 }
 
 bool Session::has_output() const {

@@ -25,11 +25,12 @@ class Output {
   std::vector<Owner> owners_;
 };
 
-// The server's side of one HTTP/2 connection, whose streams are gRPC calls. It has no socket and no
-// clock. Only its loop's thread may use it.
+// The server's side of one HTTP/2 connection, whose streams are gRPC calls. It has no socket.
+// Only its loop's thread may use it.
 class Session {
  public:
   // `on_output` says that there is something to speak() which no call of a function here caused.
+  // It may speak() at once, and so end calls.
   Session(const Settings& settings, net::Loop& loop, std::function<void()> on_output);
   ~Session();
   Session(const Session&) = delete;
@@ -41,7 +42,8 @@ class Session {
 
   void ping();
 
-  // Tells the client to take new calls elsewhere. Those under way go on.
+  // Tells the client to take new calls elsewhere. Those under way go on, and so do those that it
+  // sends before it has heard.
   void say_goodbye();
 
   void cancel_calls();
@@ -64,6 +66,8 @@ class Session {
 
   Call* call_of(int32_t id) const;
   void attend(int32_t id);
+  void watch_deadlines();
+  void expire_calls();
 
   const Settings& settings_;
   net::Loop& loop_;
@@ -75,6 +79,8 @@ class Session {
   size_t awaited_ = 0;
   bool has_been_greeted_ = false;
   bool awaits_pong_ = false;
+  bool is_leaving_ = false;
+  std::shared_ptr<Session*> deadline_watch_;  // While a look at the deadlines is due.
 };
 
 }  // namespace cotenant::rpc
