@@ -33,7 +33,7 @@ void expect_right_alone_and_batched(const Tensor& tensor) {
   // Nor does filling the batch up copy anything.
   run_filled(batch, 3, [&](std::span<const Tensor> filled) {
     EXPECT_EQ(fragments_of(filled[0]).back().end(), fragments_of(tensor).back().end());
-    EXPECT_EQ(gathered({filled[0]})[0].data, some_bytes() + some_bytes() + some_bytes());
+    EXPECT_EQ(gathered(filled[0]).data, some_bytes() + some_bytes() + some_bytes());
     return std::vector<Tensor>();
   });
 }
