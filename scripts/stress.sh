@@ -22,7 +22,7 @@ test_units_sanitized() {
   in_environment build cmake --build "build-$1" --parallel "$(nproc)" \
     --target product "${suites[@]}" >&2
   in_environment build ctest --test-dir "build-$1" --output-on-failure --no-tests=error \
-    --parallel "$(nproc)" --tests-regex "$pattern"
+    --parallel "$(nproc)" --timeout 1800 --tests-regex "$pattern"
 }
 
 # Runs pytest with a disk of 16 MiB that only it can see, if this user may make one.

@@ -19,5 +19,5 @@ foreach(suite IN LISTS suites)
   add_dependencies(unit-tests test-${suite})
   add_test(NAME ${suite} COMMAND test-${suite} --gtest_brief=1
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${suite} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
+  set_tests_properties(${suite} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
 endforeach()

@@ -1,9 +1,7 @@
 #include "api/grpc/messages.h"
 
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/json/json.h>
 #include <grpc_service.pb.h>
-#include <health.pb.h>
 
 #include <algorithm>
 #include <climits>
@@ -11,6 +9,7 @@
 #include <utility>
 
 #include "api/grpc/fields.h"
+#include "api/grpc/parsing.h"
 #include "util/text.h"
 #include "wire/json_text.h"
 #include "wire/raw_data.h"
@@ -19,44 +18,9 @@ namespace cotenant::rpc {
 namespace {
 
 using namespace inference;
-using api::Answer;
-using api::Code;
-using api::ModelName;
-using api::Protocol;
-using google::protobuf::Message;
-using grpc::health::v1::HealthCheckRequest;
-using grpc::health::v1::HealthCheckResponse;
-using Done = Protocol::Done;
 
 // Below this, a copy is cheaper than a piece of its own.
 constexpr size_t kCopiedBytes = 4 << 10;
-
-void check_parsed(bool is_valid, const Message& message) {
-  if (is_valid) return;
-  throw InputError("the message is not a valid {}", std::string(message.GetTypeName()));
-}
-
-template <typename Request>
-Request parsed(std::string_view input) {
-  Request request;
-  check_parsed(request.ParseFromString(input), request);
-  return request;
-}
-
-template <typename Stated>
-wire::Parameter parameter_of(const Stated& stated) {
-  if (stated.has_bool_param()) return stated.bool_param();
-  if (stated.has_string_param()) return std::string_view(stated.string_param());
-  if (stated.has_int64_param() && stated.int64_param() >= 0) {
-    return static_cast<uint64_t>(stated.int64_param());
-  }
-  if (stated.has_int64_param()) return stated.int64_param();
-  if constexpr (std::is_same_v<Stated, InferParameter>) {
-    if (stated.has_double_param()) return stated.double_param();
-    if (stated.has_uint64_param()) return stated.uint64_param();
-  }
-  return {};
-}
 
 // The list that holds elements of this type, and its name.
 template <typename Element>
@@ -143,82 +107,6 @@ void append_field_start(std::string& out, int number, size_t size) {
 // perf_analyzer counts a streamed request as over when it sees this.
 void mark_final(ModelInferResponse& reply) {
   (*reply.mutable_parameters())["triton_final_response"].set_bool_param(true);
-}
-
-// The replies that describe things are made once, as JSON, for both transports. With `key`, the
-// JSON is that one field of the message.
-template <typename Response>
-Answer converted(Answer answer, std::string_view key = "") {
-  if (answer.code != Code::kOk) return answer;
-  Response response;
-  const absl::Status status = google::protobuf::json::JsonStringToMessage(
-      key.empty() ? answer.text : fmt::format(R"({{"{}":{}}})", key, answer.text), &response,
-      {.ignore_unknown_fields = true});
-  if (!status.ok()) return {Code::kFailed, std::string(status.message())};
-  return {.text = response.SerializeAsString()};
-}
-
-// For a reply whose one field says yes or no.
-template <typename Response>
-Answer verdict(void (Response::*set)(bool), bool yes) {
-  Response response;
-  (response.*set)(yes);
-  return {.text = response.SerializeAsString()};
-}
-
-// The requests about one model all have these two fields.
-template <typename Request>
-Answer about_model(Answer (Protocol::*ask)(const ModelName&) const, const Protocol& protocol,
-                   std::string_view input, bool forwarded) {
-  const auto request = parsed<Request>(input);
-  return (protocol.*ask)({request.name(), request.version(), forwarded});
-}
-
-template <typename Request, typename Response, auto change, auto set_done>
-void change_model(const Protocol& protocol, std::string_view input, bool /*forwarded*/,
-                  const Done& done) {
-  const auto request = parsed<Request>(input);
-  wire::RepositoryRequest body;
-  for (const auto& [key, value] : request.parameters()) {
-    wire::set_parameter(body, key, parameter_of(value));
-  }
-  const bool from_kserve = request.model_name().empty();
-  const std::string name = from_kserve ? request.repository_name() : request.model_name();
-  (protocol.*change)(name, body, [done, name, from_kserve](Answer answer) {
-    if (answer.code != Code::kOk) return done(std::move(answer));
-    Response response;
-    if (from_kserve) {
-      response.set_model_name(name);
-      (response.*set_done)(true);
-    }
-    done({.text = response.SerializeAsString()});
-  });
-}
-
-// Kubernetes asks by a name of the operator's choice, so that one service can answer both probes.
-HealthCheckResponse::ServingStatus health_of(const Protocol& protocol, std::string_view subject) {
-  if (subject == "liveness") return HealthCheckResponse::SERVING;
-  if (!subject.empty() && subject != "readiness" && subject != "inference.GRPCInferenceService") {
-    return HealthCheckResponse::SERVICE_UNKNOWN;
-  }
-  return protocol.service().is_ready() ? HealthCheckResponse::SERVING
-                                       : HealthCheckResponse::NOT_SERVING;
-}
-
-std::string health_reply(HealthCheckResponse::ServingStatus health) {
-  HealthCheckResponse response;
-  response.set_status(health);
-  return response.SerializeAsString();
-}
-
-void check_health(const Protocol& protocol, std::string_view input, bool /*forwarded*/,
-                  const Done& done) {
-  const std::string subject = parsed<HealthCheckRequest>(input).service();
-  const HealthCheckResponse::ServingStatus health = health_of(protocol, subject);
-  if (health == HealthCheckResponse::SERVICE_UNKNOWN) {
-    return done({Code::kNotFound, fmt::format("there is no service '{:.200}'", subject)});
-  }
-  done({.text = health_reply(health)});
 }
 
 }  // namespace
@@ -330,63 +218,6 @@ Pieces encode_stream_error(const std::string& id, std::string_view message) {
   reply.mutable_infer_response()->set_id(id);
   mark_final(*reply.mutable_infer_response());
   return {Piece{reply.SerializeAsString()}};
-}
-
-const std::vector<PlainMethod>& plain_methods() {
-  static const std::vector<PlainMethod> kMethods = {
-      {"/grpc.health.v1.Health/Check", true, check_health},
-      {"/inference.GRPCInferenceService/ServerLive", true,
-       [](const Protocol&, std::string_view, bool, const Done& done) {
-         done(verdict(&ServerLiveResponse::set_live, true));
-       }},
-      {"/inference.GRPCInferenceService/ServerReady", true,
-       [](const Protocol& protocol, std::string_view, bool, const Done& done) {
-         done(verdict(&ServerReadyResponse::set_ready, protocol.service().is_ready()));
-       }},
-      {"/inference.GRPCInferenceService/ServerMetadata", false,
-       [](const Protocol&, std::string_view, bool, const Done& done) {
-         done(converted<ServerMetadataResponse>(Protocol::server_metadata()));
-       }},
-      {"/inference.GRPCInferenceService/ModelReady", false,
-       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
-         const Answer answer =
-             about_model<ModelReadyRequest>(&Protocol::model_ready, protocol, input, forwarded);
-         done(verdict(&ModelReadyResponse::set_ready, answer.code == Code::kOk));
-       }},
-      {"/inference.GRPCInferenceService/ModelMetadata", false,
-       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
-         done(converted<ModelMetadataResponse>(about_model<ModelMetadataRequest>(
-             &Protocol::model_metadata, protocol, input, forwarded)));
-       }},
-      {"/inference.GRPCInferenceService/ModelConfig", false,
-       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
-         done(converted<ModelConfigResponse>(
-             about_model<ModelConfigRequest>(&Protocol::model_config, protocol, input, forwarded),
-             "config"));
-       }},
-      {"/inference.GRPCInferenceService/ModelStatistics", false,
-       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
-         done(converted<ModelStatisticsResponse>(about_model<ModelStatisticsRequest>(
-             &Protocol::statistics, protocol, input, forwarded)));
-       }},
-      {"/inference.GRPCInferenceService/RepositoryIndex", false,
-       [](const Protocol& protocol, std::string_view input, bool, const Done& done) {
-         protocol.index(parsed<RepositoryIndexRequest>(input).ready(), [done](Answer answer) {
-           done(converted<RepositoryIndexResponse>(std::move(answer), "models"));
-         });
-       }},
-      {"/inference.GRPCInferenceService/RepositoryModelLoad", false,
-       change_model<RepositoryModelLoadRequest, RepositoryModelLoadResponse, &Protocol::load,
-                    &RepositoryModelLoadResponse::set_isloaded>},
-      {"/inference.GRPCInferenceService/RepositoryModelUnload", false,
-       change_model<RepositoryModelUnloadRequest, RepositoryModelUnloadResponse, &Protocol::unload,
-                    &RepositoryModelUnloadResponse::set_isunloaded>},
-  };
-  return kMethods;
-}
-
-std::string watched_health(const Protocol& protocol, std::string_view request) {
-  return health_reply(health_of(protocol, parsed<HealthCheckRequest>(request).service()));
 }
 
 }  // namespace cotenant::rpc

@@ -11,7 +11,7 @@ namespace inference {
 class ModelInferRequest;
 }
 
-// What gRPC's messages mean. Nothing here knows about calls or connections.
+// What gRPC's inference messages mean. Nothing here knows about calls or connections.
 namespace cotenant::rpc {
 
 // A serialised message in pieces, so that a large tensor is sent from where it lies.
@@ -43,18 +43,5 @@ class InferMessage {
 Pieces encode_reply(const Description& model, const wire::ReplyForm& form,
                     const std::vector<Tensor>& outputs, bool streamed);
 Pieces encode_stream_error(const std::string& id, std::string_view message);
-
-// A method that is not inference. `call` throws InputError, or else calls `done` once with the
-// serialised reply as the answer's text.
-struct PlainMethod {
-  const char* path;
-  bool is_probe;  // It needs no token.
-  void (*call)(const api::Protocol& protocol, std::string_view request, bool forwarded,
-               const api::Protocol::Done& done);
-};
-const std::vector<PlainMethod>& plain_methods();
-
-// The serialised reply, as of now, to a request of the health service's Watch. Throws InputError.
-std::string watched_health(const api::Protocol& protocol, std::string_view request);
 
 }  // namespace cotenant::rpc

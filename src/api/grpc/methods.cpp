@@ -1,5 +1,6 @@
 #include "api/grpc/methods.h"
 
+#include "api/grpc/plain_methods.h"
 #include "api/grpc/reflection.h"
 #include "util/clock.h"
 #include "util/text.h"

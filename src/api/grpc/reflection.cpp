@@ -3,8 +3,8 @@
 #include <google/protobuf/descriptor.pb.h>
 #include <reflection.pb.h>
 
+#include "api/grpc/parsing.h"
 #include "api/grpc/status.h"
-#include "util/error.h"
 
 namespace cotenant::rpc {
 namespace {
@@ -69,9 +69,7 @@ bool answer(const Request& request, Response& response) {
 
 std::string reflect(std::string_view request) {
   Response response;
-  if (!response.mutable_original_request()->ParseFromString(request)) {
-    throw InputError("the message is not a valid ServerReflectionRequest");
-  }
+  *response.mutable_original_request() = parsed<Request>(request);
   response.set_valid_host(response.original_request().host());
   if (!answer(response.original_request(), response)) {
     response.mutable_error_response()->set_error_code(static_cast<int>(StatusCode::kNotFound));

@@ -8,8 +8,6 @@ namespace cotenant::rpc {
 namespace {
 
 constexpr size_t kFrameHead = 9;
-constexpr size_t kCopiedBytes = 2 << 10;
-constexpr size_t kKeptBytes = 16 << 10;
 // A ping's answer, or another call's reply, waits for no more than this.
 constexpr size_t kSpokenAtOnce = 1 << 20;
 constexpr Duration kDeadlineCheck = std::chrono::milliseconds(50);
@@ -74,39 +72,6 @@ bool ends_stream(const nghttp2_frame& frame) {
 }
 
 }  // namespace
-
-void Output::add(Bytes bytes) {
-  for (const std::string_view fragment : bytes.fragments) {
-    if (fragment.size() <= kCopiedBytes) {
-      copy(fragment);
-    } else {
-      referred_.emplace_back(copied_.size(), fragment);
-      referred_bytes_ += fragment.size();
-    }
-  }
-  owners_.push_back(std::move(bytes.owner));
-}
-
-void Output::clear() {
-  if (size() > kKeptBytes) return void(std::exchange(*this, {}));
-  copied_.clear();
-  referred_.clear();
-  referred_bytes_ = 0;
-  owners_.clear();
-}
-
-Fragments Output::fragments() const {
-  const std::string_view copied = copied_;
-  Fragments all;
-  size_t done = 0;
-  for (const auto& [at, bytes] : referred_) {
-    if (at > done) all.push_back(copied.substr(done, at - done));
-    all.push_back(bytes);
-    done = at;
-  }
-  if (done < copied.size()) all.push_back(copied.substr(done));
-  return all;
-}
 
 struct Session::Callbacks {
   // No exception may pass through the library.

@@ -3,27 +3,11 @@
 #include <unordered_map>
 
 #include "api/grpc/call.h"
+#include "api/grpc/output.h"
 
 struct nghttp2_session;
 
 namespace cotenant::rpc {
-
-// Bytes for the socket. Small parts are copied together, and large ones stay where they lie.
-class Output {
- public:
-  void copy(std::string_view bytes) { copied_ += bytes; }
-  void add(Bytes bytes);
-  void clear();
-
-  size_t size() const { return copied_.size() + referred_bytes_; }
-  Fragments fragments() const;
-
- private:
-  std::string copied_;
-  std::vector<std::pair<size_t, std::string_view>> referred_;  // And where in `copied_` each goes.
-  size_t referred_bytes_ = 0;
-  std::vector<Owner> owners_;
-};
 
 // The server's side of one HTTP/2 connection, whose streams are gRPC calls. It has no socket.
 // Only its loop's thread may use it.

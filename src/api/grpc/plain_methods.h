@@ -1,0 +1,20 @@
+#pragma once
+
+#include "api/protocol/protocol.h"
+
+namespace cotenant::rpc {
+
+// A method that is not inference. `call` throws InputError, or else calls `done` once with the
+// serialised reply as the answer's text.
+struct PlainMethod {
+  const char* path;
+  bool is_probe;  // It needs no token.
+  void (*call)(const api::Protocol& protocol, std::string_view request, bool forwarded,
+               const api::Protocol::Done& done);
+};
+const std::vector<PlainMethod>& plain_methods();
+
+// The serialised reply, as of now, to a request of the health service's Watch. Throws InputError.
+std::string watched_health(const api::Protocol& protocol, std::string_view request);
+
+}  // namespace cotenant::rpc
