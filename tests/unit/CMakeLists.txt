@@ -3,6 +3,9 @@ find_package(rapidcheck REQUIRED)
 
 # Tests' own code is not hot, and optimising it triples the time that it takes to compile.
 add_compile_options(-O0)
+# CMake would give the programs -fPIE and their precompiled header -fPIC, and it would go unused.
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+add_compile_options(-fPIC)
 cotenant_precompiled(precompiled-for-tests <gmock/gmock.h>)
 target_link_libraries(precompiled-for-tests PRIVATE GTest::gmock_main)
 

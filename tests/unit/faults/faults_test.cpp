@@ -17,7 +17,12 @@ TEST(SimulatedFaults, BreakNoRuleAndLeaveNoLastingHarm) {
       World world(seed, counts);
       world.suffer(8s);
       world.run_calmly(20s);
-      EXPECT_GE(world.run_calmly(10s), 0.95) << "seed " << seed;
+      const double on_time = world.run_calmly(10s);
+      EXPECT_GE(on_time, 0.95) << "seed " << seed;
+      // A model may have under a hundred requests in that time, so one late one is no sign of harm.
+      if (on_time < 0.99) {
+        EXPECT_GE(world.run_calmly(20s), 0.99) << "seed " << seed;
+      }
       world.drain();
     } catch (const std::exception& error) {
       ADD_FAILURE() << "seed " << seed << ": " << error.what();
