@@ -68,6 +68,7 @@ class Rig:
         config = self.zoo.config()
         # At SCHED_IDLE a job on a busy machine could not be told from a stopped one.
         config |= {"planning": {"period_s": 2}, "training": {"os_priority": False, "grace_s": 1}}
+        config["training"]["batch_wait_ms"] = 2 * (self.kills % 2)
         arguments = ["--model-repository", self.zoo.repository]
         if self.plan:
             arguments += ["--plan", self.plan]
