@@ -141,9 +141,11 @@ const Scheduler::Route& Scheduler::route(const Request& request, Time now) {
 int Scheduler::enqueue(const Request& request, Time now) {
   const Route& chosen = route(request, now);
   SliceState& slice = slices_[chosen.slice];
-  // Fuller batches leave time over, which is worth a wait only if jobs can use it.
+  // Fuller batches leave time over, which is worth a wait only if jobs can use it. A full queue
+  // would refuse the requests that it waits for.
   const Governor& governor = governors_[slice.device];
   const bool gathers = batch_wait_ > Duration::zero() && governor.has_jobs() &&
+                       !is_full(request.model) &&
                        governor.reaches(slice.first_unit, slice.planned.size.units);
   slice.dispatcher.add(chosen.lane, request, gathers ? batch_wait_ : Duration::zero(), now);
   tell_governor(chosen.slice, now);

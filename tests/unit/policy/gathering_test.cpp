@@ -21,6 +21,7 @@ class Gathering : public ::testing::Test, protected Rig {
   int loose = add({.slo_ms = 40}, 3, 1, 0.1);
   int tight = add({.slo_ms = 6}, 3, 1, 0.5);
   int unbatched = add({.slo_ms = 100}, 1, 1, 0);
+  int short_queue = add({.slo_ms = 40, .max_queue = 2}, 3, 1, 0.1);
   int without_slo = add({}, 3, 1, 0.1);
 };
 
@@ -42,6 +43,13 @@ TEST_F(Gathering, AFullBatchStartsAtOnceAndSoDoesWhatQueuesBehindIt) {
   for (int i = 0; i < 4; ++i) submit(loose);
   EXPECT_THAT(ids_of(run_batch()), ElementsAre(1, 2, 3));
   EXPECT_THAT(ids_of(run_batch()), ElementsAre(4));
+}
+
+TEST_F(Gathering, AFullQueueStartsAtOnce) {
+  submit(short_queue);
+  EXPECT_EQ(run_batch().rows, 0);
+  submit(short_queue);
+  EXPECT_EQ(run_batch().rows, 2);
 }
 
 TEST_F(Gathering, ARequestThatCannotWaitEndsIt) {
