@@ -19,6 +19,11 @@ def prefixed(message, compressed=False):
     return struct.pack(">?I", compressed, len(message)) + message
 
 
+def unknown_frame(size):
+    """A server must read it, and ignore it."""
+    return size.to_bytes(3) + b"\x7f" + bytes(5 + size)
+
+
 @dataclass
 class Heard:
     fields: dict = field(default_factory=dict)
@@ -60,13 +65,13 @@ class Frames:
     def __exit__(self, *_):
         self.socket.close()
 
-    def open(self, method, **changes):
+    def open(self, method, more=(), **changes):
         path = method if method.startswith("/") else SERVICE + method
         fields = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "s"}
         fields |= {"content-type": "application/grpc", "te": "trailers"}
         fields |= {name.replace("_", "-"): value for name, value in changes.items()}
         call = self.http2.get_next_available_stream_id()
-        self.http2.send_headers(call, list(fields.items()))
+        self.http2.send_headers(call, [*fields.items(), *more])
         return call
 
     def send(self, call, data, step=16_384, end=True, **padding):

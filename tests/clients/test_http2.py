@@ -10,7 +10,7 @@ import grpc
 import h2.settings
 import numpy as np
 import pytest
-from frames import Frames, prefixed
+from frames import Frames, prefixed, unknown_frame
 from grpc import StatusCode
 from stock import channel_to, stub_on
 from test_grpc import BARE, X, request
@@ -20,6 +20,7 @@ from harness.product import Server, wait_until
 
 SMALL = prefixed(request(X).SerializeToString())
 WATCH = "/grpc.health.v1.Health/Watch"
+REFLECTION = "/grpc.reflection.{}.ServerReflection/ServerReflectionInfo"
 
 
 @pytest.fixture(scope="module")
@@ -251,12 +252,13 @@ def test_an_idle_connection_is_told_to_go_and_a_busy_one_is_pinged(serve):
         assert watching.pings == 3
 
 
+def asking(number, text):
+    return prefixed(bytes([number << 3 | 2, len(text)]) + text)
+
+
 @pytest.mark.parametrize("version", ["v1", "v1alpha"])
 def test_reflection_answers_under_both_of_its_names(frames, version):
-    def asking(number, text):
-        return prefixed(bytes([number << 3 | 2, len(text)]) + text)
-
-    method = f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
+    method = REFLECTION.format(version)
     symbol = b"inference.GRPCInferenceService.ModelInfer"
     heard = frames.call(method, asking(7, b"") + asking(4, symbol) + asking(3, b"nothing.proto"))
     services, files, absent = heard.messages
@@ -265,15 +267,67 @@ def test_reflection_answers_under_both_of_its_names(frames, version):
     assert b"no such file" in absent
 
 
+def resident_mib(server):
+    pages = Path(f"/proc/{server.process.pid}/statm").read_text().split()[1]
+    return int(pages) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def test_reflection_that_is_not_read_holds_little_memory(server, frames):
+    question = asking(3, b"grpc_service.proto")  # The answer has 10 KB.
+    before = resident_mib(server)
+    frames.takes_data = False
+    calls = [frames.open(REFLECTION.format("v1")) for _ in range(30)]
+    for call in calls:
+        frames.send(call, question * 500)
+    frames.catch_up()
+    assert resident_mib(server) - before < 30
+    frames.takes_data = True
+    frames.http2.increment_flow_control_window(1 << 20)
+    for call in calls[1:]:
+        frames.http2.reset_stream(call, 8)
+    frames.http2.increment_flow_control_window(1 << 20, calls[0])
+    heard = frames.outcome(calls[0])
+    assert heard.status == (0, "") and len(heard.messages) == 500
+
+
+def test_few_requests_may_wait_for_a_method_that_needs_no_token(frames):
+    frames.takes_data = False
+    heard = frames.calls[call := frames.open(REFLECTION.format("v1"))]
+    frames.send(call, asking(3, b"grpc_service.proto") * 2000)
+    frames.catch_up()
+    frames.http2.increment_flow_control_window(1 << 24)
+    frames.http2.increment_flow_control_window(1 << 24, call)
+    status, text = frames.outcome(call).status
+    assert status == StatusCode.RESOURCE_EXHAUSTED.value[0] and "wait" in text
+    assert 0 < len(heard.messages) < 100
+
+
+def test_a_message_that_needs_no_token_keeps_only_its_own_bytes(server, frames):
+    before = resident_mib(server)
+    for _ in range(4):
+        call = frames.open("/grpc.health.v1.Health/Check")
+        for byte in prefixed(bytes(4000))[:-1]:
+            frames.send(call, bytes([byte]), end=False)
+            frames.socket.sendall(frames.http2.data_to_send() + unknown_frame(4096))
+    frames.catch_up()
+    assert resident_mib(server) - before < 30  # Of the 64 that were sent.
+
+
+def test_metadata_has_a_limit_however_well_it_compresses(frames):
+    assert frames.call("ModelInfer", SMALL, note="n" * 60_000).status == (0, "")
+    status, text = frames.call("ModelInfer", SMALL, more=[("note", "n" * 3000)] * 30).status
+    assert status == StatusCode.RESOURCE_EXHAUSTED.value[0] and "metadata" in text
+    assert frames.call("ModelInfer", SMALL).status == (0, "")
+
+
 def test_a_busy_network_thread_does_not_stay_in_real_time(server, pool):
     threads = Path(f"/proc/{server.process.pid}/task").iterdir()
     ids = [int(t.name) for t in threads if (t / "comm").read_text() == "grpc\n"]
 
     def flood():
-        # Frames of an unknown type, which cost this side nothing to make.
         with Frames(server) as frames:
             while not has_left_real_time():
-                frames.socket.sendall(b"\0\0\0\x7f\0\0\0\0\0" * 2000)
+                frames.socket.sendall(unknown_frame(0) * 2000)
 
     def has_left_real_time():
         return any(

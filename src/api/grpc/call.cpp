@@ -10,9 +10,9 @@ namespace {
 
 using Kind = Method::Kind;
 
-constexpr size_t kPrefixBytes = 5;  // A flag for compression, and a size.
-constexpr size_t kMostUnanswered = 1024;
+constexpr size_t kPrefixBytes = 5;               // A flag for compression, and a size.
 constexpr size_t kLargestOpenMessage = 4 << 10;  // Of a method that needs no token.
+constexpr size_t kMostOpenInput = 4 * kLargestOpenMessage;
 constexpr size_t kQuickToParse = 1 << 20;
 constexpr Duration kWatchEvery = std::chrono::milliseconds(100);
 
@@ -121,9 +121,19 @@ void Call::hear_end_of_headers() {
 
 void Call::hear_data(std::string_view bytes, const Owner& owner) {
   if (!is_reading_) return;
-  input_.push(bytes, owner);
+  if (headers_.method->needs_token) {
+    input_.push(bytes, owner);
+  } else {
+    // Anyone may send these, and each byte could otherwise keep a whole block of input alive.
+    const auto copy = std::make_shared<std::string>(bytes);
+    input_.push(*copy, copy);
+  }
   uncredited_ += bytes.size();
   take_messages();
+  if (!headers_.method->needs_token && input_.size() > kMostOpenInput) {
+    refuse({StatusCode::kResourceExhausted,
+            fmt::format("over {} of requests wait for this method", format_bytes(kMostOpenInput))});
+  }
 }
 
 void Call::hear_end() {
@@ -163,7 +173,9 @@ wire::Coding Call::reply_coding() const {
   return compresses ? headers_.accepted : wire::Coding::kIdentity;
 }
 
-bool Call::is_full() const { return turns_.size() >= kMostUnanswered; }
+bool Call::is_full() const {
+  return headers_.method != nullptr && turns_.size() >= headers_.method->most_unanswered;
+}
 
 // While it is full the client gets no credit, and so soon stops sending.
 void Call::take_messages() {

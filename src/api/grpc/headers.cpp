@@ -9,6 +9,8 @@ namespace {
 
 // Each byte can become three, and clients drop a call whose trailers are over 8 KiB.
 constexpr size_t kLongestMessage = 2000;
+constexpr size_t kLargestHeaders = 64 << 10;
+constexpr size_t kFieldOverhead = 32;
 
 wire::Coding best_of(std::string_view accepted) {
   for (const wire::Coding coding : {wire::Coding::kGzip, wire::Coding::kDeflate}) {
@@ -20,6 +22,9 @@ wire::Coding best_of(std::string_view accepted) {
 }  // namespace
 
 void Headers::add(std::string_view name, std::string_view value, const api::Access& access) {
+  // One byte on the wire can repeat a field of thousands.
+  size += name.size() + value.size() + kFieldOverhead;
+  if (size > kLargestHeaders) return;
   if (name == ":path") {
     method = find_method(value);
     if (method == nullptr) fault = refusal_of_method(value);
@@ -43,6 +48,10 @@ void Headers::add(std::string_view name, std::string_view value, const api::Acce
 }
 
 std::optional<Status> Headers::refusal(const api::Access& access) const {
+  if (size > kLargestHeaders) {
+    return Status{StatusCode::kResourceExhausted,
+                  fmt::format("the call's metadata is over {}", format_bytes(kLargestHeaders))};
+  }
   if (!is_grpc) return Status{StatusCode::kInternal, "content-type: expected application/grpc"};
   if (fault) return fault;
   if (method == nullptr) return refusal_of_method("");

@@ -17,6 +17,7 @@ struct Headers {
   // Once all have been added: why the call cannot begin, if it cannot.
   std::optional<Status> refusal(const api::Access& access) const;
 
+  size_t size = 0;       // As HTTP/2 counts it, uncompressed.
   bool is_grpc = false;  // By its content type.
   const Method* method = nullptr;
   std::optional<Status> fault;  // Of a field.

@@ -14,6 +14,8 @@ using api::Code;
 using api::Protocol;
 using Kind = Method::Kind;
 
+constexpr size_t kLongestPath = 200;  // That an error repeats.
+
 // One inference, on a call of its own or on a stream.
 class Inference : public api::InferCall {
  public:
@@ -107,6 +109,7 @@ std::vector<Method> all_methods() {
         {.path = fmt::format("/grpc.reflection.{}.ServerReflection/ServerReflectionInfo", version),
          .kind = Kind::kStream,
          .needs_token = false,
+         .most_unanswered = 1,  // A reply is hundreds of times the size of its request.
          .call = call_reflection});
   }
   return methods;
@@ -121,9 +124,10 @@ const Method* find_method(std::string_view path) {
 }
 
 Status refusal_of_method(std::string_view path) {
+  path = path.substr(0, kLongestPath);
   return {StatusCode::kUnimplemented,
           api::unsupported_extension(path.substr(path.rfind('/') + 1))
-              .value_or(fmt::format("there is no method '{:.200}'", printable(path)))};
+              .value_or(fmt::format("there is no method '{}'", printable(path)))};
 }
 
 Status status_of(const Answer& answer) {

@@ -37,6 +37,7 @@ struct Method {
   Kind kind = Kind::kUnary;
   bool needs_token = true;
   bool is_inference = false;
+  size_t most_unanswered = 1024;  // Of a stream's requests. The rest wait unread.
 
   // Answers now or later, or else throws.
   std::function<void(const api::Protocol&, const Bytes& request, const std::shared_ptr<Caller>&)>
