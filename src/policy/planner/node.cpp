@@ -191,6 +191,7 @@ NodePlan plan_node(const PlanInput& input) {
   result.plan = plan.value_or(Plan{});
   result.plan.budgets = problem.budgets;
   place_the_rest(input, result.plan);
+  if (!result.obstacles.empty()) relieve_floods(input, result.plan);
   return result;
 }
 

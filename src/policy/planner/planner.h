@@ -62,6 +62,10 @@ struct NodePlan {
 };
 NodePlan plan_node(const PlanInput& input);
 
+// Under the policy `best`: where a model has a slice to itself, and the input's rate is more than
+// that can run, gives the slice the streams and cap that have the most requests on time.
+void relieve_floods(const PlanInput& input, Plan& plan);
+
 // The factor by which all of the input's rates could grow with the plan still holding every SLO,
 // each model being split between its slices as in the plan. Under 1, the plan does not hold. It is
 // an estimate from queueing theory, at most 100, and takes microseconds for each placement.

@@ -183,6 +183,7 @@ std::optional<NodePlan> Replanner::review(Time now) {
   if (!is_worth_moving_to(input, next.plan) && !same_slices(plan_, next.plan)) {
     next.plan = with_rates_of(next.plan, plan_);
   }
+  if (!next.obstacles.empty()) relieve_floods(input_at_planned_rates(), next.plan);
   plan_ = next.plan;
   return next;
 }

@@ -79,6 +79,23 @@ TEST(Node, SaysWhatItCannotHold) {
   EXPECT_EQ(plan_fault(input, result.plan), std::nullopt);
 }
 
+TEST(Node, AFloodGetsMoreStreamsOnlyWhereTheSloAndTheMemoryAllow) {
+  const auto streams = [](double slo_ms, double memory_mib, const char* policy = "best") {
+    PlanInput input = cores(2);
+    input.policy = policy;
+    input.devices[0].memory_mib = memory_mib;
+    add_model(input, "m", slo_ms, 1000, 0, 24, {2}, 1, 100);
+    input.profiles.add({.model = "m", .size = {2, 2}, .latency_ms = 20, .memory_mib = 200});
+    Plan plan{{{0, {{{2, 1}, {{"m", 1, 1000}}}}}}};
+    relieve_floods(input, plan);
+    return plan.devices.at(0).slices.at(0).size.streams;
+  };
+  EXPECT_EQ(streams(50, 200), 2);
+  EXPECT_EQ(streams(30, 200), 1);
+  EXPECT_EQ(streams(50, 150), 1);
+  EXPECT_EQ(streams(50, 200, "turns"), 1);
+}
+
 TEST(Node, PlacesEveryModelWhateverItIsGiven) {
   for (uint64_t seed = 0; seed < 40; ++seed) {
     Random random(seed);

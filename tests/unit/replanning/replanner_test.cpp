@@ -81,6 +81,26 @@ TEST_P(Replanning, AnOverloadedModelDoesNotTakeAnothersRoom) {
   EXPECT_GT(results.models.at("flooded").answered, 100U * 100);
 }
 
+// One stream answers sooner and carries 200 a second, and two carry 240.
+TEST_P(Replanning, AFloodGetsTheStreamsThatHaveMostOnTimeUntilItEnds) {
+  input_.devices = {{.units = 2}};
+  for (const int batch : {1, 16}) {
+    input_.profiles.add(
+        {.model = "m", .size = {2, 1}, .batch = batch, .latency_ms = 2.5 + 4.75 * batch});
+    input_.profiles.add(
+        {.model = "m", .size = {2, 2}, .batch = batch, .latency_ms = 3.0 + 7.75 * batch});
+  }
+  settings_.steps["m"] = parse_rate_steps("480:100,20:100");
+  for (const double stated_rate : {0, 480}) {
+    input_.models = {
+        {.name = "m", .profile = "m", .slo_ms = 100, .rate = stated_rate, .late = Late::kReject}};
+    const sim::Results flood = run(100s);
+    EXPECT_GT(flood.models.at("m").attainment() * 480, 0.92 * 240) << stated_rate;
+    EXPECT_LT(flood.layouts.back().since, 6s);
+    EXPECT_EQ(run(200s).layouts.back().plan.devices.at(0).slices.at(0).size.streams, 1);
+  }
+}
+
 TEST_P(Replanning, BatchesSlowerThanTheirProfileGetMoreDevicesAtTheNextReview) {
   add_model("m", "60:1", 72);
   settings_.drift = 2;

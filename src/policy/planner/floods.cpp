@@ -1,0 +1,59 @@
+#include "policy/planner/catalog.h"
+#include "policy/planner/forecast.h"
+#include "policy/planner/placements.h"
+
+// Slices that get more requests than they can run. Few streams answer sooner, which is what holds
+// an SLO below that point. Beyond it, as many are on time as the slice has batches for.
+namespace cotenant {
+namespace {
+
+using namespace planner;
+
+constexpr double kWorthASwitch = 1.02;
+
+// Gives a slice's one model its best batch that takes half of the SLO, and returns the requests a
+// second that it then carries. That is 0 if there is no such batch.
+double fill(const PlanInput& input, const std::vector<Demand>& demands, const DevicePlan& device,
+            Slice& slice) {
+  Placement& only = slice.models.front();
+  const Demand& demand = demands[index_of(demands, only.model)];
+  const Curve* curve = curve_in(input, demands, device, slice, only);
+  if (curve == nullptr) return 0;
+  const Service service(*curve, demand, slowdown_in(input, demands, device, slice, only), 1e300);
+  only.batch = service.efficient_batch(service.max_batch(), demand.slo_ms / 2);
+  const double batch_ms = service.latency_ms(only.batch);
+  return batch_ms > demand.slo_ms / 2 ? 0 : 1000 * slice.size.streams * only.batch / batch_ms;
+}
+
+void relieve(const PlanInput& input, const std::vector<Demand>& demands, const Plan& plan,
+             const DevicePlan& device, Slice& slice) {
+  const Demand& demand = demands[index_of(demands, slice.models.front().model)];
+  Slice best = slice;
+  double most = fill(input, demands, device, slice);
+  if (demand.has_slo && demand.stated_rate * share_in(plan, slice.models.front()) > most) {
+    const std::string& kind = spec_of(input.devices, device.device).name;
+    for (const auto& [size, curve] : input.profiles.curves(demand.profile, kind)) {
+      if (size.units != best.size.units) continue;
+      slice.size = size;
+      const double carried = fill(input, demands, device, slice);
+      if (carried <= kWorthASwitch * most || plan_fault(input, plan)) continue;
+      most = carried;
+      best = slice;
+    }
+  }
+  slice = best;
+}
+
+}  // namespace
+
+void relieve_floods(const PlanInput& input, Plan& plan) {
+  const std::vector<Demand> demands = demands_in(input, plan);
+  if (input.policy != "best" || !knows_all(demands, plan)) return;
+  for (DevicePlan& device : plan.devices) {
+    for (Slice& slice : device.slices) {
+      if (slice.models.size() == 1) relieve(input, demands, plan, device, slice);
+    }
+  }
+}
+
+}  // namespace cotenant
