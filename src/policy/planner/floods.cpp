@@ -33,7 +33,7 @@ void relieve(const PlanInput& input, const std::vector<Demand>& demands, const P
   if (demand.has_slo && demand.stated_rate * share_in(plan, slice.models.front()) > most) {
     const std::string& kind = spec_of(input.devices, device.device).name;
     for (const auto& [size, curve] : input.profiles.curves(demand.profile, kind)) {
-      if (size.units != best.size.units) continue;
+      if (size.units != best.size.units || size.streams <= best.size.streams) continue;
       slice.size = size;
       const double carried = fill(input, demands, device, slice);
       if (carried <= kWorthASwitch * most || plan_fault(input, plan)) continue;

@@ -63,7 +63,7 @@ struct NodePlan {
 NodePlan plan_node(const PlanInput& input);
 
 // Under the policy `best`: where a model has a slice to itself, and the input's rate is more than
-// that can run, gives the slice the streams and cap that have the most requests on time.
+// that can run, gives the slice more streams if more requests are then on time.
 void relieve_floods(const PlanInput& input, Plan& plan);
 
 // The factor by which all of the input's rates could grow with the plan still holding every SLO,

@@ -96,6 +96,15 @@ TEST(Node, AFloodGetsMoreStreamsOnlyWhereTheSloAndTheMemoryAllow) {
   EXPECT_EQ(streams(50, 200, "turns"), 1);
 }
 
+TEST(Node, AFloodLosesNoStreams) {
+  PlanInput input = cores(2);
+  add_model(input, "m", 50, 80, 0, 48, {2}, 1);
+  input.profiles.add({.model = "m", .size = {2, 2}, .latency_ms = 28});
+  Plan plan{{{0, {{{2, 2}, {{"m", 1, 80}}}}}}};
+  relieve_floods(input, plan);
+  EXPECT_EQ(plan.devices.at(0).slices.at(0).size.streams, 2);
+}
+
 TEST(Node, PlacesEveryModelWhateverItIsGiven) {
   for (uint64_t seed = 0; seed < 40; ++seed) {
     Random random(seed);
