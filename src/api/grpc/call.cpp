@@ -124,8 +124,9 @@ void Call::hear_data(std::string_view bytes, const Owner& owner) {
   if (headers_.method->needs_token) {
     input_.push(bytes, owner);
   } else {
-    // Anyone may send these, and each byte could otherwise keep a whole block of input alive.
-    const auto copy = std::make_shared<std::string>(bytes);
+    // Anyone may send these. Kept where it lies, each byte could hold a whole block of input.
+    const auto copy = std::make_shared<std::string>(joined(input_.take(input_.size()).fragments));
+    copy->append(bytes);
     input_.push(*copy, copy);
   }
   uncredited_ += bytes.size();
