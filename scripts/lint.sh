@@ -34,7 +34,7 @@ run_clang_tidy() {
   flags=("--sysroot=$("$gcc" -print-sysroot)" -nostdinc++ "-isystem$headers"
     "-isystem$headers/$("$gcc" -dumpmachine)" "-isystem$DEPS/build/include" -Wno-error)
   in_environment lint clang-22 "${flags[@]}" -std=c++20 -O2 -DNDEBUG -fPIC -w \
-    -fpch-instantiate-templates -include nlohmann/json.hpp -x c++-header cmake/precompiled.h -o "$parsed"
+    -fpch-instantiate-templates -x c++-header cmake/precompiled.h -o "$parsed"
   # Each unit gives xargs three arguments.
   for unit in "$@"; do
     if [[ $unit == *src/engine/torch/* ]]; then
