@@ -66,6 +66,8 @@ build_package() {
   COTENANT_PYTHON=none build product
   need_environment package
   version=$(build/bin/cotenant --version)
+  # The index would keep the size and checksum of an earlier package of the same name.
+  rm -rf build/conda/bld build/conda/*/repodata.json
   COTENANT_VERSION=${version##* } COTENANT_CHECKOUT=$ROOT COTENANT_DEPS=$DEPS \
     "$DEPS/package/bin/rattler-build" build --recipe packaging/conda/recipe.yaml \
     --output-dir build/conda --channel conda-forge --package-format conda:3 "$@" >&2

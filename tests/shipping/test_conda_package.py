@@ -15,7 +15,8 @@ DOUBLE = """<ir_version: 8, opset_import: ["": 17]>
 
 
 def test_the_package_serves_a_model_beside_a_job(tmp_path, monkeypatch):
-    subprocess.run([ROOT / "dev", "package"], check=True)
+    for _ in range(2):  # The second replaces a package of the same name.
+        subprocess.run([ROOT / "dev", "package"], check=True)
     environment = tmp_path / "environment"
     create = 'ROOT=$1; source "$1/scripts/environments.sh"; create_environment "$2" "$3"'
     package = f"file://{ROOT}/build/conda::cotenant"
