@@ -67,9 +67,10 @@ build_package() {
   need_environment package
   version=$(build/bin/cotenant --version)
   # The index would keep the size and checksum of an earlier package of the same name.
-  rm -rf build/conda/bld build/conda/*/repodata.json
+  rm -rf build/conda/bld build/conda/*/{repodata.json,"cotenant-${version##* }"-*.conda}
   COTENANT_VERSION=${version##* } COTENANT_CHECKOUT=$ROOT COTENANT_DEPS=$DEPS \
     "$DEPS/package/bin/rattler-build" build --recipe packaging/conda/recipe.yaml \
     --output-dir build/conda --channel conda-forge --package-format conda:3 "$@" >&2
+  chmod a+r build/conda/*/*.conda # It is written for its owner alone.
   echo "dev: build/conda is now a channel with cotenant in it" >&2
 }
