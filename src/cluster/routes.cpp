@@ -41,11 +41,13 @@ void Routes::update(Route& route, const ModelPlacement& placement) const {
   if (placement.description.empty()) return;
   if (const std::string form = placement.revision + placement.description; form != route.form) {
     route.description = description_of(placement);
+    route.superseded = !route.form.empty();
     route.form = form;
     before.clear();
   }
   for (const Replica& replica : placement.replicas) {
     if (replica.weight == 0) continue;
+    if (replica.node == node_) route.superseded = false;
     const auto known = std::ranges::find_if(
         before, [&](const Hop& hop) { return hop.replica.address == replica.address; });
     if (known == before.end()) client::Target("http://" + replica.address, headers_);  // May throw.
@@ -94,8 +96,11 @@ std::optional<Lookup> Routes::route(std::string_view name, std::string_view vers
   const std::lock_guard lock(mutex_);
   if (!informed_) return Lookup{nullptr, true, "this server has yet to hear from its cluster"};
   const auto found = routes_.find(name);
-  if (found == routes_.end() || (local && !inferring)) return std::nullopt;
+  if (found == routes_.end()) return std::nullopt;
   Route& route = found->second;
+  // A copy stays for a while after its model has moved, and no change to the model reaches it.
+  local = local && !route.superseded;
+  if (local && !inferring) return std::nullopt;
   if (!version.empty() && route.description &&
       parse_integer(version) != route.description->version) {
     if (local) return std::nullopt;

@@ -43,6 +43,7 @@ class Routes : public Router {
     std::string form;    // What `description` was made from.
     std::optional<Description> description;
     std::vector<Hop> hops;
+    bool superseded = false;  // The model has changed since this node last had a weight for it.
     uint64_t offered = 0;
     std::shared_ptr<std::atomic<uint64_t>> stranded = std::make_shared<std::atomic<uint64_t>>(0);
   };

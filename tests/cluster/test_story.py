@@ -221,8 +221,14 @@ def test_a_lost_nodes_models_are_served_again(rig):
     other = next(node for node in "abc" if node != home)
     rig.kubelet.kill_node(home)
     assert rig.infer(other, "double")[0] == 503
-    soon(lambda: rig.answers(other, "double"), "double to be served again")
-    assert home not in soon(lambda: rig.nodes_of("double"), "double to settle again")
+
+    def is_served_from_elsewhere():
+        # `other` may still hold the version before, from when the model was there.
+        status, reply = rig.infer(other, "double")
+        assert status == 503 or reply["outputs"][0]["data"] == [-1, -2, -3, -4]
+        return status == 200 and home not in (rig.nodes_of("double") or {home})
+
+    soon(is_served_from_elsewhere, "double to be served again")
 
 
 def test_the_charts_roles_allowed_all_that_was_asked(rig):
