@@ -60,18 +60,24 @@ void Replicas::keep(Held& held, const ModelPlacement& placement, int share, Time
     report.revision = held.loading_revision;
     report.failure = failure;
     held.failed_at = now;
-    if (failure.empty()) report.profile = profile_in(service_.plan(), placement.model);
+    if (failure.empty()) {
+      held.loaded_revision = held.loading_revision;
+      held.left_over = false;
+      report.profile = profile_in(service_.plan(), placement.model);
+    }
   }
+  if (held.loaded_revision == placement.revision) held.left_over = false;
   const std::shared_ptr<Endpoint> endpoint = service_.catalog().find(placement.model).endpoint;
   held.used_at = now;
   if (held.loading.valid()) {
     report.serving = report.serving && endpoint;
     return;
   }
-  report.serving = held.loaded = endpoint != nullptr;
-  report.description = endpoint ? described(endpoint->description()) : "";
+  held.loaded = endpoint != nullptr;
+  report.serving = held.loaded && !held.left_over;
+  report.description = report.serving ? described(endpoint->description()) : "";
   const bool due =
-      report.failure.empty() ? !held.loaded : now >= held.failed_at + settings_.retry_after;
+      report.failure.empty() ? !report.serving : now >= held.failed_at + settings_.retry_after;
   if (due || report.revision != placement.revision) {
     load(held, placement, placement.rate * share / kWhole);
   }
@@ -98,9 +104,13 @@ bool Replicas::let_go(const std::string& model, Held& held, const ModelPlacement
                       Time now) {
   held.report.serving = false;
   held.report.description.clear();
+  held.left_over = true;
   if (held.loading.valid()) {
     if (!is_over(held.loading)) return false;
-    held.loaded = held.loading.get().empty() || held.loaded;
+    if (held.loading.get().empty()) {
+      held.loaded = true;
+      held.loaded_revision = held.loading_revision;
+    }
   }
   if (held.loaded) {
     const std::shared_ptr<Endpoint> endpoint = service_.catalog().find(model).endpoint;

@@ -29,6 +29,8 @@ class Replicas {
   struct Held {
     ModelReport report;
     bool loaded = false;
+    std::string loaded_revision;
+    bool left_over = false;  // The model has moved away since, and may have changed elsewhere.
     std::future<std::string> loading;  // Gives the failure, if any.
     std::string loading_revision;
     bool at_its_rate = false;

@@ -69,6 +69,16 @@ def logs_of_new_operators(rig):
     return "".join(pod.log.read_text() for pod in rig.kubelet.named("cotenant-operator")[2:])
 
 
+def cordon_only(rig, nodes):
+    for node in sorted("abc", key=lambda node: node in nodes):
+        rig.plane.request("PATCH", f"{NODES}/{node}", {"spec": {"unschedulable": node in nodes}})
+
+
+def outputs_of_double(rig, node):
+    status, reply = rig.infer(node, "double")
+    return reply["outputs"][0]["data"] if status == 200 else status
+
+
 def leader(rig):
     return rig.plane.request("GET", f"{LEASES}/cotenant-operator")["spec"].get("holderIdentity")
 
@@ -172,9 +182,9 @@ def test_nodes_serve_and_govern_without_the_operator_and_the_api_server(rig):
 
 def test_no_request_fails_when_a_node_is_cordoned_or_a_server_replaced(rig):
     with Clients(rig, "ac", LIGHT / 2) as clients:
-        rig.plane.request("PATCH", f"{NODES}/a", {"spec": {"unschedulable": True}})
+        cordon_only(rig, "a")
         soon(lambda: rig.nodes_of("spin") == rig.nodes_of("double") == {"b"}, "the move to b")
-        rig.plane.request("PATCH", f"{NODES}/a", {"spec": {"unschedulable": False}})
+        cordon_only(rig, "")
 
         old = rig.server("b")
         rig.plane.request("DELETE", old.path)
@@ -207,13 +217,36 @@ def test_kubectl_says_why_a_model_is_not_served(rig):
     soon(lambda: all("spin" not in rig.local(node)["models"] for node in "abc"), "spin to unload")
 
 
+def test_a_model_that_comes_back_to_a_node_is_not_served_as_it_was_there(rig):
+    (first,) = soon(lambda: rig.nodes_of("double"), "double to settle")
+    cordon_only(rig, first)
+    (second,) = soon(lambda: rig.nodes_of("double") - {first}, "the move")
+    brief = rig.kubelet.shared / "models" / "brief.onnx"
+    brief.write_bytes(brief.with_name("negate.onnx").read_bytes())
+    rig.apply("double", path=brief.name, sloMs=1500)
+    soon(lambda: outputs_of_double(rig, second) == [-1, -2, -3, -4], "the change")
+
+    brief.unlink()
+    cordon_only(rig, set("abc") - {first})
+    log = rig.server(first).log
+    soon(lambda: f"{brief.name}: No such file" in log.read_text(), "the way back to fail")
+    time.sleep(1.5)  # For the node to report, and the operator to answer.
+    assert rig.replicas("double")[first]["weight"] == 0
+    assert outputs_of_double(rig, first) == [-1, -2, -3, -4]
+
+    rig.apply("double", sloMs=1500)
+    soon(lambda: rig.nodes_of("double") == {first}, "the way back")
+    soon(lambda: all(outputs_of_double(rig, node) == [2, 4, 6, 8] for node in "abc"), "routes")
+    cordon_only(rig, "")
+
+
 def test_a_change_that_fails_leaves_the_old_version_serving(rig):
     rig.apply("double", path="absent.onnx", sloMs=1500)
     soon(lambda: "absent.onnx" in rig.status("double").get("message", ""), "the failure")
-    assert rig.infer("b", "double")[1]["outputs"][0]["data"] == [2, 4, 6, 8]
+    assert outputs_of_double(rig, "b") == [2, 4, 6, 8]
     rig.apply("double", path="negate.onnx", version=2, sloMs=1500)
     soon(lambda: rig.infer("b", "double")[1]["model_version"] == "2", "the new version")
-    assert rig.infer("b", "double")[1]["outputs"][0]["data"] == [-1, -2, -3, -4]
+    assert outputs_of_double(rig, "b") == [-1, -2, -3, -4]
 
 
 def test_a_lost_nodes_models_are_served_again(rig):
@@ -224,9 +257,9 @@ def test_a_lost_nodes_models_are_served_again(rig):
 
     def is_served_from_elsewhere():
         # `other` may still hold the version before, from when the model was there.
-        status, reply = rig.infer(other, "double")
-        assert status == 503 or reply["outputs"][0]["data"] == [-1, -2, -3, -4]
-        return status == 200 and home not in (rig.nodes_of("double") or {home})
+        outputs = outputs_of_double(rig, other)
+        assert outputs in (503, [-1, -2, -3, -4])
+        return outputs != 503 and home not in (rig.nodes_of("double") or {home})
 
     soon(is_served_from_elsewhere, "double to be served again")
 

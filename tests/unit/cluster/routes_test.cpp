@@ -55,6 +55,13 @@ TEST_F(RoutesTest, ACopyFromBeforeAChangeNeitherAnswersNorDescribesTheModel) {
   EXPECT_EQ(answer(true), "its own copy");
 }
 
+TEST_F(RoutesTest, NewWeightsUnderTheSameVersionAreAChange) {
+  Placements changed = placed(1, "c", 0);
+  changed.at("m").revision = "another path";
+  routes.update(changed);
+  EXPECT_THAT(answer(true), HasSubstr("is ready on no node"));
+}
+
 TEST_F(RoutesTest, AReplicaServesOnThroughAChange) {
   routes.update(placed(2, "a"));
   EXPECT_EQ(answer(true), "its own copy");
