@@ -12,7 +12,7 @@ from contextlib import suppress
 import numpy as np
 import onnxruntime
 
-from harness.control_plane import NODES, PLACEMENTS, SERVICES, model_service
+from harness.control_plane import LEASES, NODES, PLACEMENTS, SERVICES, model_service
 from harness.product import wait_until
 from tests.e2e import tiny_models
 
@@ -83,6 +83,8 @@ class Rig:
     def add_node(self, name, core):
         self.kubelet.add_node(name, core, LABEL)
         soon(lambda: self.server(name) and self.share(name) > 0, f"a server on {name}")
+        # The operator needs this too. The API server holds up creates for a definition that is new.
+        soon(lambda: f"cotenant-node-{name}" in self.plane.objects(LEASES), f"the Lease of {name}")
 
     def server(self, node):
         pods = self.kubelet.named("cotenant-server")
