@@ -90,7 +90,7 @@ def test_two_models_are_served_through_either_node(rig):
     assert rig.nodes_of("spin") == rig.nodes_of("double") == {"a"}
     for node in "ab":
         soon(lambda node=node: rig.answers(node, "double") and rig.answers(node, "spin"), "routes")
-        assert rig.infer(node, "double")[1]["outputs"][0]["data"] == [2, 4, 6, 8]
+        assert outputs_of_double(rig, node) == [2, 4, 6, 8]
     assert rig.local("b")["models"] == {}
     assert rig.call("b", "/v2/models/double") == rig.call("a", "/v2/models/double")
     assert rig.call("b", "/v2/models/double/versions/2")[0] == 404
