@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -33,6 +34,9 @@ struct Declaration {
   // Where a list is empty, the model's file supplies it.
   std::vector<DeclaredTensor> inputs;
   std::vector<DeclaredTensor> outputs;
+
+  int graph_level = 0;  // Of `optimization`, as Triton's ONNX Runtime back end numbers it.
+  std::vector<std::filesystem::path> operator_libraries;
 
   std::map<std::string, std::vector<std::string>> labels;  // By output.
   std::vector<std::string> ignored;                        // The fields that have no effect here.

@@ -41,6 +41,8 @@ struct ModelConfig {
 
   // Equal for two readings of its settings that mean the same. The model's file is not in it.
   std::string fingerprint;
+
+  std::string required_digest;  // If it is not empty, files with another digest are refused.
 };
 
 // Where a stage's input, or a pipeline's output, comes from.

@@ -31,6 +31,8 @@ struct Description {
   Signature signature;
   int max_batch_size = 0;  // As the protocol means it: 0 if the first axis is not a batch.
   std::shared_ptr<const Declaration> declaration;  // Null unless a config.pbtxt describes it.
+  std::string digest;                              // Of its files, if this server runs it.
+  std::vector<std::string> dropped_outputs;        // Those that the protocol cannot carry.
 };
 
 // As plans and reports name a version that is not the newest.

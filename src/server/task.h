@@ -38,6 +38,7 @@ struct Outcome {
   std::string message;
   std::vector<Tensor> outputs;
   Effort effort;
+  int64_t version = 0;  // The one that another server answered from. Zero for the endpoint's own.
 };
 
 // What a client may say about how its request is to be treated.
