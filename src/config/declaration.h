@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "config/queue_policy.h"
 #include "tensor/tensor.h"
 #include "util/error.h"
 
@@ -18,6 +19,14 @@ struct DeclaredTensor {
   Shape dims;                    // As clients see it.
   std::optional<Shape> reshape;  // As the model sees it, if that differs.
   bool optional = false;
+  Origin origin;
+};
+
+// One entry of `instance_group`: where Triton would run the model.
+struct InstanceGroup {
+  enum class Kind { kAuto, kGpu, kCpu };
+  Kind kind = Kind::kAuto;
+  std::vector<int> gpus;  // As CUDA numbers them. Empty means all.
   Origin origin;
 };
 
@@ -37,6 +46,11 @@ struct Declaration {
 
   int graph_level = 0;  // Of `optimization`, as Triton's ONNX Runtime back end numbers it.
   std::vector<std::filesystem::path> operator_libraries;
+
+  bool dynamic_batching = false;               // The owner's word that requests may be joined.
+  std::optional<QueuePolicy> queue_policy;     // Every model of a repository has one.
+  std::vector<InstanceGroup> instance_groups;  // Empty leaves the device to the planner.
+  std::string refusal_on_gpu;  // The error for a field that would go unheeded on a GPU, if any.
 
   std::map<std::string, std::vector<std::string>> labels;  // By output.
   std::vector<std::string> ignored;                        // The fields that have no effect here.

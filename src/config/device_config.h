@@ -14,6 +14,7 @@ struct DeviceConfig {
   std::vector<int> cores;  // kind: cpu
   int index = 0;           // kind: cuda. It counts the GPUs that CUDA_VISIBLE_DEVICES shows.
   GpuInfo gpu;             // kind: cuda, after resolve_devices(). Otherwise its uuid is empty.
+  bool only_on_request = false;  // It takes only the models whose `instance_group` asks for it.
 
   bool is_resolved_gpu() const { return !gpu.uuid.empty(); }
 };

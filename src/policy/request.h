@@ -18,6 +18,7 @@ struct Request {
   double size = 1;             // One row's input elements, over those of the profiled input.
   Time expires = kNever;       // By its own timeout, as against its model's.
   uint32_t rank = UINT32_MAX;  // Among one model's requests, the lowest goes first.
+  Time delayed_at = kNever;    // If it still waits then, its rank grows by 1.
 };
 
 // Requests of one model and shape that run together.

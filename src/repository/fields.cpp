@@ -110,6 +110,7 @@ Declaration read_declaration(const ConfigFile& file) {
     top.fail("max_batch_size",
              fmt::format("must be from 0 to {}, found {}", kMostRows, message.max_batch_size()));
   }
+  declaration.dynamic_batching = message.has_dynamic_batching();
   const bool is_complete = !declaration.inputs.empty() && !declaration.outputs.empty();
   if (message.max_batch_size() > 0 || top.has("max_batch_size") || is_complete) {
     declaration.max_batch_size = message.max_batch_size();

@@ -8,6 +8,7 @@
 namespace cotenant {
 
 struct Declaration;
+class QueueDiscipline;
 
 // A transport's side of one request. Each is answered exactly once: prepare(), then send().
 class Responder {
@@ -61,6 +62,9 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   // Refuses a request that would find the queue full, before any work goes into decoding it.
   bool refuse_if_full(Responder& responder);
 
+  // Also for the tasks that pipelines give to this model.
+  QueueDiscipline& discipline() const { return *discipline_; }
+
   virtual int waiting() const { return 0; }
 
  protected:
@@ -75,6 +79,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
 
   Description description_;
   RequestStats stats_;
+  std::shared_ptr<QueueDiscipline> discipline_;
 };
 
 }  // namespace cotenant

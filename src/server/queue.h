@@ -14,6 +14,9 @@ class Queue {
   virtual const std::string& name() const = 0;
   virtual const Signature& signature() const = 0;
 
+  // For a pipeline's stage, what its model's config.pbtxt says. Otherwise null.
+  virtual const Declaration* declaration() const { return nullptr; }
+
   virtual void submit(Task task) = 0;
   virtual int waiting() const = 0;
   virtual bool is_full() const = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -49,6 +50,9 @@ struct Urgency {
   // The client's own parameters, for a server that the request is forwarded to: the members of a
   // JSON object. They live as long as the request's responder.
   std::string_view parameters;
+
+  Duration timeout{0};  // The request's own, until a queue policy has made it one of the times.
+  Time delayed_at = kNever;  // If it still waits then, it goes behind the others of its priority.
 };
 
 // One run of one model: a request, or a stage of one.
@@ -59,7 +63,8 @@ struct Task {
   Time arrived{0};
   Time deadline = kNever;
   Urgency urgency;
-  Duration jobs_awake_before{0};  // The runtime's own note.
+  Duration jobs_awake_before{0};      // The runtime's own note.
+  std::shared_ptr<void> queue_place;  // Counts it as waiting. Let go of when it starts to run.
   std::function<bool()> is_abandoned;
   std::function<void(Outcome)> done;  // Called once, on any thread, with no lock held.
 };
