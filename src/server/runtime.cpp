@@ -67,8 +67,10 @@ void Runtime::submit(Request request, Task task) {
   request.arrived = task.arrived;
   request.deadline = task.deadline;
   request.expires = task.urgency.expires;
+  request.delayed_at = task.urgency.delayed_at;
+  // The odd ranks are for those that have been delayed.
   if (task.urgency.priority > 0)
-    request.rank = std::min<uint64_t>(task.urgency.priority, UINT32_MAX - 1);
+    request.rank = 2 * std::min<uint64_t>(task.urgency.priority, INT32_MAX - 1);
   const std::optional<int> slice = stopping_ ? std::nullopt : scheduler_.submit(request, now);
   if (!slice) {
     Outcome refusal = stopping_ ? Outcome{Ending::kNotReady, "the server is stopping"}
@@ -111,6 +113,7 @@ bool Runtime::next(int plan_number, int slice, Work& work) {
       work.beside_jobs = scheduler_.governor(work.device).has_jobs();
       for (const Request& request : work.batch.requests) {
         work.tasks.push_back(std::move(waiting_.extract(request.id).mapped()));
+        work.tasks.back().queue_place.reset();
       }
       // The end of a gathering wakes one stream, and may have work for more.
       if (scheduler_.slices()[slice].dispatcher.waiting() > 0) work_ready_[slice]->notify_one();
