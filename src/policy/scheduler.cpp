@@ -43,6 +43,12 @@ void Scheduler::adopt(const Plan& plan, const Profiles& profiles, Time now) {
   std::vector<Request> moved;
   for (SliceState& slice : slices_) slice.dispatcher.move_all_to(moved);
   std::ranges::stable_sort(moved, {}, &Request::arrived);
+  for (int index = 0; index < std::ssize(slices_); ++index) {
+    const SliceState& slice = slices_[index];
+    if (slice.running == 0) continue;
+    retired_.push_back({plan_number_, index, slice.device, slice.running});
+    governors_[slice.device].on_retired_work(true);
+  }
   slices_.clear();
   for (auto& routes : routes_) routes.clear();
   for (const int model : std::exchange(to_relearn_, {})) estimators_[model].clear();
@@ -187,7 +193,8 @@ bool Scheduler::take(int slice, Time now, Batch& batch) {
   waiting_[batch.model] -= static_cast<int>(batch.requests.size());
   batch.slice = slice;
   batch.plan_number = plan_number_;
-  const SliceState& state = slices_[slice];
+  SliceState& state = slices_[slice];
+  ++state.running;
   Governor& governor = governors_[state.device];
   batch.jobs_awake_before = governor.time_awake(now);
   // Batches shrink to fit the load, so a batched slice is seldom idle however light that is. Its
@@ -204,8 +211,9 @@ void Scheduler::finish(const Batch& batch, Time now, bool succeeded) {
   ++usage.batches;
   usage.rows += batch.rows;
   usage.time += now - batch.started;
-  if (batch.plan_number != plan_number_) return;
+  if (batch.plan_number != plan_number_) return finish_retired(batch);
   SliceState& slice = slices_[batch.slice];
+  --slice.running;
   Governor& governor = governors_[slice.device];
   slice.dispatcher.finish(batch, now);
   busy_time_[slice.device] += scaled(now - batch.started, slice.stream_part);
@@ -222,6 +230,18 @@ void Scheduler::finish(const Batch& batch, Time now, bool succeeded) {
     for (const Request& request : batch.requests) governor.on_outcome(request, now, now);
   }
   tell_governor(batch.slice, now);
+}
+
+void Scheduler::finish_retired(const Batch& batch) {
+  const auto slice = std::ranges::find_if(retired_, [&](const RetiredSlice& each) {
+    return each.plan_number == batch.plan_number && each.slice == batch.slice;
+  });
+  check(slice != retired_.end(), "a batch that finishes was running");
+  if (--slice->running > 0) return;
+  const int device = slice->device;
+  retired_.erase(slice);
+  governors_[device].on_retired_work(std::ranges::count(retired_, device, &RetiredSlice::device) >
+                                     0);
 }
 
 void Scheduler::expire(Time now) {

@@ -29,6 +29,7 @@ class Scheduler {
     Slice planned;
     Dispatcher dispatcher;
     double stream_part;  // Of the device.
+    int running = 0;     // Batches.
   };
 
   Scheduler(std::vector<DeviceSpec> devices, std::vector<ModelSpec> models,
@@ -44,7 +45,8 @@ class Scheduler {
 
   // Switches to a plan, which must place every model that has requests waiting, on sizes that have
   // profiles. Those requests move to the new slices; call take() on each. Batches that are running
-  // finish as usual. A model that the plan gives a budget takes that as its SLO.
+  // finish as usual, and jobs sleep until they have. A model that the plan gives a budget takes
+  // that as its SLO.
   void adopt(const Plan& plan, const Profiles& profiles, Time now);
 
   const std::vector<ModelSpec>& models() const { return models_; }
@@ -106,6 +108,15 @@ class Scheduler {
     Estimator* estimator;
   };
 
+  // A slice of an earlier plan whose batches still run.
+  struct RetiredSlice {
+    int plan_number;
+    int slice;
+    int device;
+    int running;
+  };
+
+  void finish_retired(const Batch& batch);
   void add_slice(int device, int first_unit, const Slice& slice, const Profiles& profiles);
   DeviceView view_of(int device) const;
   const Route& route(const Request& request, Time now);
@@ -125,6 +136,7 @@ class Scheduler {
 
   int plan_number_ = 0;
   std::vector<SliceState> slices_;
+  std::vector<RetiredSlice> retired_;
   std::vector<int> first_slice_;  // By device.
   std::vector<std::vector<Route>> routes_;
   std::vector<int> waiting_;

@@ -131,8 +131,9 @@ void Runtime::finish(const Batch& batch, bool succeeded) {
   const Time now = clock_now();
   scheduler_.finish(batch, now, succeeded);
   if (batch.plan_number == scheduler_.plan_number()) {
-    govern(scheduler_.slices()[batch.slice].device, now);
+    return govern(scheduler_.slices()[batch.slice].device, now);
   }
+  for (int device = 0; device < scheduler_.device_count(); ++device) govern(device, now);
 }
 
 void Runtime::answer_dropped(Lock& lock) {

@@ -130,11 +130,12 @@ const Decision& Governor::decide(Time now) {
     next = control_->decide(now);
     const bool steers =
         settings_.policy == TrainingPolicy::kSlo || settings_.policy == TrainingPolicy::kGpuColo;
-    if (forwarded_work_ && steers && !next.paused) {
+    const bool works_off_slices = forwarded_work_ || retired_work_;
+    if (works_off_slices && steers && !next.paused) {
       next.paused = true;
       next.reason = Reason::kAllowanceSpent;
     }
-    if (only_when_idle_ && (forwarded_work_ || std::ranges::count(busy_, true) > 0) &&
+    if (only_when_idle_ && (works_off_slices || std::ranges::count(busy_, true) > 0) &&
         next.reason != Reason::kOverloaded) {
       next.paused = true;
       next.reason = Reason::kTimeIsolation;

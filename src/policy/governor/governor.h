@@ -40,6 +40,9 @@ class Governor {
   // time cannot be foreseen, so a policy that ever puts jobs to sleep does so for all of it.
   void on_forwarded_work(bool under_way) { forwarded_work_ = under_way; }
 
+  // Whether batches of an earlier plan still run on this device. They are on no slice either.
+  void on_retired_work(bool under_way) { retired_work_ = under_way; }
+
   const Decision& decide(Time now);
 
   const Decision& decision() const { return decision_; }
@@ -66,6 +69,7 @@ class Governor {
   bool only_when_idle_ = false;
   bool profiling_ = false;
   bool forwarded_work_ = false;
+  bool retired_work_ = false;
 
   Decision decision_;
   Time decided_at_;

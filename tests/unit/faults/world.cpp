@@ -101,7 +101,8 @@ void World::start_batches() {
       check_batch(batch, slice);
       for (const Request& request : batch.requests) stop_waiting(request);
       counts_["run"] += batch.requests.size();
-      running_.emplace(now_ + time_of(batch), Running{batch, !faulty_ || chance(0.97)});
+      running_.emplace(now_ + time_of(batch),
+                       Running{batch, !faulty_ || chance(0.97), state.device});
     }
     const bool gathers = state.dispatcher.gathers_until() <= now_ + settings_.batch_wait;
     require(
@@ -192,7 +193,12 @@ void World::govern(int index) {
                 !governor.reaches(slice.first_unit, slice.planned.size.units),
             "jobs sleep when a deadline on their units is at risk");
   }
-  require(is_busy || !decision.paused, "jobs run while inference is idle");
+  const bool has_retired_work = std::ranges::any_of(running_, [&](const auto& each) {
+    return each.second.device == index &&
+           each.second.batch.plan_number != scheduler_->plan_number();
+  });
+  require(decision.paused || !has_retired_work, "jobs sleep while an earlier plan's batch runs");
+  require(is_busy || has_retired_work || !decision.paused, "jobs run while inference is idle");
   counts_["pauses"] += decision.paused && !before.paused ? 1 : 0;
 }
 

@@ -54,6 +54,7 @@ class World {
   struct Running {
     Batch batch;
     bool succeeds;
+    int device;
   };
 
   bool chance(double probability) { return random_.uniform() < probability; }

@@ -44,6 +44,24 @@ TEST_F(SloGovernor, StartsWithNoAllowanceAndWakesJobsWhenTheSliceEmpties) {
   EXPECT_FALSE(decide().paused);
 }
 
+TEST_F(SloGovernor, JobsSleepUntilTheLastBatchOfEarlierPlansHasEnded) {
+  for (const bool only_when_idle : {false, true}) {
+    governor().set_sharing({.only_when_idle = only_when_idle}, rig.now);
+    std::vector<Batch> batches(2);
+    for (Batch& batch : batches) {
+      rig.submit(1);
+      ASSERT_TRUE(rig.scheduler().take(0, rig.now, batch));
+      rig.replan();
+    }
+    for (const Batch& batch : batches) {
+      rig.now += 1s;
+      EXPECT_TRUE(decide().paused);
+      rig.scheduler().finish(batch, rig.now);
+    }
+    EXPECT_FALSE(decide().paused);
+  }
+}
+
 TEST_F(SloGovernor, ProbesGentlyToABoundAndRetreatsAtOnce) {
   serve_calmly(20);
   EXPECT_GT(allowance(), 0ms);
