@@ -48,6 +48,13 @@ bool are_graphs_wanted();
 
 struct ModelFile {
   std::filesystem::path path;
+  std::filesystem::path source;       // What `path` is a copy of, to name in messages.
+  std::shared_ptr<const void> owner;  // Keeps the paths valid.
+
+  // As in cotenant_opening.
+  std::filesystem::path external_data;
+  std::vector<std::filesystem::path> operator_libraries;
+  int graph_level = 0;
 
   // As in cotenant_opening, for files that do not say what they take and give.
   Signature declared;
@@ -67,6 +74,9 @@ class Session {
   ~Session();
 
   Signature signature() const;
+
+  // The file's outputs that the protocol cannot carry.
+  std::vector<std::string> dropped_outputs() const;
 
   // Inputs with shapes that the file is known to run on, if it holds any.
   std::vector<TensorSpec> examples() const;

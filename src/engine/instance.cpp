@@ -14,6 +14,13 @@ void throw_unless_ok(int32_t status, const char* error) {
   if (status != COTENANT_OK) throw std::runtime_error(std::string(trim(error)));
 }
 
+// An engine knows a model's file only by the path of its copy.
+std::string naming_source(std::string message, const ModelFile& file) {
+  const size_t at = message.find(file.path.native());
+  if (at != std::string::npos) message.replace(at, file.path.native().size(), file.source.native());
+  return message;
+}
+
 Shape shape_of(const cotenant_tensor& tensor) {
   return {tensor.shape, tensor.shape + std::max(tensor.rank, 0)};
 }
@@ -66,6 +73,9 @@ Instance::Instance(const Engine& engine, const ModelFile& file,
   const std::vector<cotenant_tensor> inputs = descriptions_of(file.declared.inputs);
   const std::vector<cotenant_tensor> outputs = descriptions_of(file.declared.outputs);
   const std::vector<cotenant_tensor> sampled = descriptions_of(file.sampled);
+  std::vector<const char*> libraries;
+  libraries.reserve(file.operator_libraries.size());
+  for (const auto& library : file.operator_libraries) libraries.push_back(library.c_str());
   const cotenant_opening opening = {
       .path = file.path.c_str(),
       .declared_inputs = list_of(inputs),
@@ -77,15 +87,25 @@ Instance::Instance(const Engine& engine, const ModelFile& file,
       .stream = stream != nullptr ? stream->handle() : nullptr,
       .start_thread = start_thread,
       .join_thread = join_thread,
-      .shares_weights = file.shares_weights};
+      .shares_weights = file.shares_weights,
+      .external_data = file.external_data.empty() ? nullptr : file.external_data.c_str(),
+      .operator_libraries = libraries.data(),
+      .operator_library_count = libraries.size(),
+      .graph_level = file.graph_level};
   void* handle = nullptr;
   char error[COTENANT_ERROR_BYTES] = "";
-  throw_unless_ok(api_.open(&opening, &handle, error), error);
+  const int32_t status = api_.open(&opening, &handle, error);
+  throw_unless_ok(status, naming_source(error, file).c_str());
   handle_.reset(handle, api_.close);
 }
 
 Signature Instance::signature() const {
   return {specs_of(api_.inputs(handle_.get())), specs_of(api_.outputs(handle_.get()))};
+}
+
+std::vector<std::string> Instance::dropped_outputs() const {
+  if (api_.dropped_outputs == nullptr) return {};
+  return names_of(specs_of(api_.dropped_outputs(handle_.get())));
 }
 
 std::vector<TensorSpec> Instance::examples() const {

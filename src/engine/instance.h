@@ -15,6 +15,7 @@ class Instance {
            const GpuStream* stream);
 
   Signature signature() const;
+  std::vector<std::string> dropped_outputs() const;
   std::vector<TensorSpec> examples() const;
   bool keeps_one_shape() const;
   bool wants_on_gpu(std::string_view input) const;

@@ -7,7 +7,7 @@
 // compiler, against libraries that the server never sees, so nothing of C++ crosses it.
 extern "C" {
 
-enum { COTENANT_ENGINE_VERSION = 3, COTENANT_ERROR_BYTES = 1024, COTENANT_NO_GPU = -1 };
+enum { COTENANT_ENGINE_VERSION = 4, COTENANT_ERROR_BYTES = 1024, COTENANT_NO_GPU = -1 };
 
 enum cotenant_status {
   COTENANT_OK,
@@ -37,7 +37,7 @@ struct cotenant_tensors {
 // What to open, and where. The pointers are valid during `open`; the stream and the functions,
 // until `close` has returned and every result is released.
 struct cotenant_opening {
-  const char* path;
+  const char* path;  // Its content never changes. Its name says nothing of its format.
 
   // For files that do not say what they take and give: what the model's configuration says, with
   // any batch axis as -1, and its first sample request. A type of 0 is not stated. Any may be
@@ -63,8 +63,15 @@ struct cotenant_opening {
 
   // Non-zero if other sessions of the file will run on the CPU beside this one, so that it is worth
   // some trouble to keep one copy of the weights. Those sessions have the same number. One with
-  // another belongs to a later load, when weights that are kept outside the file may have changed.
+  // another belongs to another load, though its path may be the same.
   int32_t shares_weights;
+
+  // Only ONNX has these. `external_data` is null, or the file of every external tensor, each of
+  // which has that file's name as its location. `graph_level` is as Triton numbers it.
+  const char* external_data;
+  const char* const* operator_libraries;
+  size_t operator_library_count;
+  int32_t graph_level;
 };
 
 // A function that fails writes its reason to `error`, which has COTENANT_ERROR_BYTES.
@@ -108,6 +115,10 @@ struct cotenant_engine {
   // says that a replay would not do, and is not followed by `end_capture`. Both may be null.
   int32_t (*begin_capture)(void* session, char* error);
   void (*end_capture)(void* session);
+
+  // The names of the outputs that are not tensors of our types, and so are not among `outputs`.
+  // Valid until close. The pointer may be null, for none.
+  struct cotenant_tensors (*dropped_outputs)(void* session);
 };
 
 // The one symbol that a plug-in exports. Null if the engine cannot be loaded.

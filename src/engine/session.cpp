@@ -42,6 +42,8 @@ Signature Session::signature() const {
   return signature;
 }
 
+std::vector<std::string> Session::dropped_outputs() const { return first_->dropped_outputs(); }
+
 std::vector<TensorSpec> Session::examples() const { return first_->examples(); }
 
 void Session::warm(std::span<const Tensor> inputs, const std::vector<std::string>& outputs) {

@@ -3,26 +3,17 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
-#include <fstream>
 
 #include "device/host.h"
 #include "model/samples.h"
+#include "model/snapshot/snapshot.h"
 #include "tensor/made_up.h"
 #include "tensor/scattered.h"
-#include "util/files.h"
 #include "util/log.h"
 #include "wire/sampled_inputs.h"
 
 namespace cotenant {
 namespace {
-
-void check_readable(const std::filesystem::path& path) {
-  if (std::filesystem::is_directory(path))
-    throw InputError("it is a folder; name the model's file");
-  if (!std::ifstream(path)) throw InputError("{}", std::strerror(errno));
-}
 
 // A repository says what kind of model a file holds, whatever its ending.
 const Engine& engine_for(const ModelConfig& config) {
@@ -73,15 +64,21 @@ std::vector<TensorSpec> inputs_to_sample(std::vector<TensorSpec> inputs, const S
 
 }  // namespace
 
-Model::Model(ModelConfig config)
-    : config_(std::move(config)), file_stamp_(cotenant::file_stamp(config_.path)) {
+Model::Model(ModelConfig config) : config_(std::move(config)) {
   if (config_.path.empty()) {
     throw InputError("{}: model '{}' has no path", config_.origin.text(), name());
   }
   const uint64_t before = resident_memory();
   open(0);
-  loaded_bytes_ = std::max<uint64_t>(std::max(resident_memory(), before) - before,
-                                     std::filesystem::file_size(config_.path));
+  loaded_bytes_ =
+      std::max<uint64_t>(std::max(resident_memory(), before) - before, snapshot_->bytes());
+  dropped_outputs_ = first_session_->dropped_outputs();
+  for (const std::string& output : dropped_outputs_) {
+    log::warn(
+        "{}: model '{}' is served without its output '{}', which is not a tensor of a type that "
+        "the protocol has",
+        config_.path_origin.text(), name(), output);
+  }
   const Signature own = first_session_->signature();
   interface_ = Interface(own, config_.declaration.get());
   output_names_ = names_of(signature().outputs);
@@ -102,21 +99,47 @@ Model::Model(ModelConfig config)
   }
 }
 
+const std::string& Model::digest() const { return snapshot_->digest(); }
+
+int Model::graph_level() const {
+  return config_.declaration ? config_.declaration->graph_level : 0;
+}
+
+void Model::take_snapshot() {
+  snapshot_ = std::make_shared<const Snapshot>(config_);
+  if (config_.required_digest.empty() || config_.required_digest == digest()) return;
+  throw InputError(
+      "its files are no longer those of version {}: restore them, or give them a new version. "
+      "Their digest is {}, and was {}",
+      config_.version, digest(), config_.required_digest);
+}
+
 void Model::open(int fixed_batch) {
-  ModelFile file{.path = config_.path, .fixed_batch = fixed_batch};
-  if (config_.declaration) file.declared = declared_signature(*config_.declaration);
+  const auto explained = [&](const InputError& error) {
+    return fmt::format("{}: path: cannot load {}: {}", config_.path_origin.text(),
+                       config_.path.string(), error.what());
+  };
   first_session_.reset();
   try {
-    check_readable(config_.path);
+    if (!snapshot_) take_snapshot();
     engine_ = &engine_for(config_);
+    ModelFile file{.path = snapshot_->path(),
+                   .source = config_.path,
+                   .owner = snapshot_,
+                   .external_data = snapshot_->external_data(),
+                   .operator_libraries = snapshot_->operator_libraries(),
+                   .graph_level = graph_level(),
+                   .fixed_batch = fixed_batch};
+    if (config_.declaration) file.declared = declared_signature(*config_.declaration);
     if (platform() == "pytorch_libtorch" && !config_.sample_inputs.empty()) {
       file.sampled = wire::sampled_inputs(config_.sample_inputs);
     }
     sessions_ = std::make_unique<Sessions>(*engine_, std::move(file));
     first_session_ = sessions_->trial();
+  } catch (const FileBeingWritten& error) {
+    throw FileBeingWritten("{}", explained(error));
   } catch (const InputError& error) {
-    throw InputError("{}: path: cannot load {}: {}", config_.path_origin.text(),
-                     config_.path.string(), error.what());
+    throw InputError("{}", explained(error));
   }
   fixed_batch_ = fixed_batch;
 }
@@ -225,6 +248,15 @@ std::vector<Tensor> Model::run(const Session& session, const std::vector<Tensor>
                                    : session.run(inputs, outputs);
   interface_.to_client(answer, inputs);
   return answer;
+}
+
+bool Model::fails_on_sample(const Session& session) const {
+  try {
+    if (has_sample_) run(session, sample_, output_names_);
+    return false;
+  } catch (const std::exception&) {
+    return true;
+  }
 }
 
 // Buckets only say who goes together. A batch is no longer than its longest request.

@@ -10,10 +10,12 @@
 
 namespace cotenant {
 
+class Snapshot;
+
 // Without `max_batch`, no larger batch is measured or planned.
 inline constexpr int kUsualLargestBatch = 32;
 
-// A model file, and what loading and trying it showed.
+// A snapshot of a model's files, and what loading and trying it showed.
 class Model {
  public:
   // Throws an InputError that names the configuration's line.
@@ -29,8 +31,15 @@ class Model {
   const std::string& platform() const { return engine_->platform(); }
   int max_batch_size() const;
 
-  // Of the model's file, when it was opened.
-  const std::string& file_stamp() const { return file_stamp_; }
+  // Of all its files, as they were when it was loaded.
+  const std::string& digest() const;
+  const std::string& file_stamp() const { return digest(); }
+
+  // As Declaration::graph_level.
+  int graph_level() const;
+
+  // The file's outputs that the protocol cannot carry.
+  const std::vector<std::string>& dropped_outputs() const { return dropped_outputs_; }
 
   // Whether requests may be joined along their first axis and their answers split along it.
   bool batches() const { return batches_; }
@@ -59,6 +68,10 @@ class Model {
   std::vector<std::vector<Tensor>> run_together(const Session& session, Requests requests,
                                                 const std::vector<std::string>& outputs) const;
 
+  // Whether the session now fails on the sample, on which the model is known to run. If so, its
+  // refusal of a request says nothing of that request.
+  bool fails_on_sample(const Session& session) const;
+
   Sessions& sessions() { return *sessions_; }
 
   // Lets go of the session that was opened to try the model.
@@ -69,16 +82,18 @@ class Model {
 
  private:
   void open(int fixed_batch);
+  void take_snapshot();
   Runner trial_runner() const;
   std::optional<int> declared_max_batch_size() const;
   void try_filler_rows(const Signature& own);
   void try_batches();
 
   ModelConfig config_;
-  std::string file_stamp_;
+  std::shared_ptr<const Snapshot> snapshot_;
   const Engine* engine_ = nullptr;
   Interface interface_;
   std::vector<std::string> output_names_;
+  std::vector<std::string> dropped_outputs_;
   std::vector<Tensor> sample_;
   bool has_sample_ = false;
   bool batches_ = false;

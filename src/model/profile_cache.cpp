@@ -1,7 +1,6 @@
 #include "model/profile_cache.h"
 
 #include <cstdlib>
-#include <fstream>
 
 #include "config/profile_csv.h"
 #include "device/host.h"
@@ -26,16 +25,6 @@ fs::path cache_folder() {
   return fs::path("/") / variable("HOME") / ".cache/cotenant";
 }
 
-std::string digest_of_file(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string block(size_t{1} << 20, '\0');
-  std::string digests;
-  while (file.read(block.data(), static_cast<std::streamsize>(block.size())).gcount() > 0) {
-    digests += std::to_string(digest({block.data(), static_cast<size_t>(file.gcount())}));
-  }
-  return digests;
-}
-
 // An entry's companion holds its digest. A file cut short at a line's end would otherwise pass.
 fs::path seal_of(fs::path entry) { return entry.replace_extension(".sum"); }
 
@@ -44,8 +33,8 @@ fs::path seal_of(fs::path entry) { return entry.replace_extension(".sum"); }
 CachedProfile::CachedProfile(const Model& model, const std::string& conditions) {
   static const std::string processor = processor_identity();
   const std::string key =
-      fmt::format("{}|{}|{}|{}|{}", digest_of_file(model.config().path), model.engine().identity(),
-                  processor, model.sample_shape(), conditions);
+      fmt::format("{}|{}|{}|{}|{}|{}", model.digest(), model.graph_level(),
+                  model.engine().identity(), processor, model.sample_shape(), conditions);
   file_ = cache_folder() / "profiles" / fmt::format("{:016x}.csv", digest(key));
 }
 

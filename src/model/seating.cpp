@@ -42,7 +42,6 @@ std::shared_ptr<const Session> warm_session(Model& model, const Seat& seat, int 
   if (seat.on_gpu()) {
     // One that is open may be serving, so it is replaced and not extended.
     if (session && (!is_padded(model) || session->largest_padded_size() >= rows)) return session;
-    if (session && sessions.file_has_changed()) return session;
     const std::shared_ptr<Session> opened = sessions.open(seat);
     warm_on_gpu(model, *opened, rows);
     sessions.share(seat, opened);

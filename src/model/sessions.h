@@ -19,13 +19,10 @@ class Sessions {
 
   const ModelFile& file() const { return file_; }
 
-  // Since it was loaded. If so, no session can be opened.
-  bool file_has_changed() const;
-
   // For trying the model: on a GPU if this process has opened one.
   std::shared_ptr<const Session> trial();
 
-  // Null if none is open there. Once the file has changed, one that is open elsewhere stands in.
+  // Null if none is open there.
   std::shared_ptr<const Session> find(const Seat& seat);
 
   // Says where the next plan runs the model, before its sessions are opened.
@@ -38,7 +35,6 @@ class Sessions {
  private:
   const Engine& engine_;
   ModelFile file_;
-  std::string stamp_;  // Of the file as it was loaded.
   int32_t number_;
   std::atomic<bool> needs_several_ = false;
   std::mutex mutex_;

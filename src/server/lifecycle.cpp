@@ -2,10 +2,30 @@
 
 #include <algorithm>
 
+#include "model/snapshot/snapshot.h"
+#include "util/background.h"
 #include "util/log.h"
 #include "util/text.h"
 
 namespace cotenant {
+namespace {
+
+// Not every write changes a file's times: one through a mapping, say, or from another machine.
+bool has_same_digests(const Deployed& deployed) {
+  bool same = true;
+  try {
+    in_background([&] {
+      same = std::ranges::all_of(deployed.versions, [](const Runnable& version) {
+        return !version.model || digest_of(version.model->config()) == version.model->digest();
+      });
+    });
+  } catch (const InputError&) {
+    return false;  // The load that follows says why.
+  }
+  return same;
+}
+
+}  // namespace
 
 Lifecycle::Lifecycle(std::vector<std::shared_ptr<ModelSource>> sources, Catalog& catalog,
                      Rollout& rollout, MakeLoader make_loader)
@@ -137,18 +157,25 @@ void Lifecycle::start() {
   rollout_.commit(std::move(draft.deployment), "");
 }
 
-void Lifecycle::change(const std::string& name, const std::function<Definition()>& define) {
+void Lifecycle::change(const std::string& name, const std::function<Definition()>& define,
+                       Comparison comparison) {
   note_loading(name);
   Definition definition = define();
   const std::string stamp = stamp_of(definition);
   if (const auto old = rollout_.current().find(name);
-      old && !stamp.empty() && old->stamp == stamp) {
+      old && !stamp.empty() && old->stamp == stamp &&
+      (comparison == Comparison::kStamps || has_same_digests(*old))) {
     return catalog_.set(
         name, {.state = Catalog::State::kReady, .versions = catalog_.entry(name)->versions});
   }
   if (!stamp.empty()) failed_stamps_[name] = stamp;
   Draft draft = new_draft();
-  add(draft, std::move(definition));
+  try {
+    add(draft, std::move(definition));
+  } catch (const FileBeingWritten&) {
+    failed_stamps_.erase(name);  // Closing a file does not change its stamp.
+    throw;
+  }
   for (const auto& deployed : draft.opened) {
     draft.loader->profile(*deployed, rollout_.current().find(deployed->definition.name).get());
   }
@@ -241,7 +268,7 @@ void Lifecycle::sync(const std::string& name) {
         !awaited_.contains(name) && !definition.pipeline) {
       return;
     }
-    change(name, [&] { return std::move(definition); });
+    change(name, [&] { return std::move(definition); }, Comparison::kStamps);
   } catch (const UpstreamAbsent& error) {
     failed_stamps_.erase(name);  // The same definition may do at the next look.
     if (rollout_.current().find(name)) return note_failure(name, error.what());

@@ -40,7 +40,10 @@ class Lifecycle {
   const ModelSource& source_of(const std::string& name) const;
   Draft new_draft() const;
   void add(Draft& draft, Definition definition) const;
-  void change(const std::string& name, const std::function<Definition()>& define);
+  // How a change finds out that there is none: by the times and sizes of files, or by reading them.
+  enum class Comparison { kStamps, kDigests };
+  void change(const std::string& name, const std::function<Definition()>& define,
+              Comparison comparison = Comparison::kDigests);
   void change_or_note(const std::string& name, const std::function<Definition()>& define);
   void refresh_stages(const PipelineConfig& pipeline);
   std::vector<std::string> take_down(const std::string& name, bool with_stages);

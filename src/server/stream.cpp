@@ -12,15 +12,21 @@ namespace {
 // Only a request that has waited this long is worth a system call to see if its client is there.
 constexpr Duration kLongWait = std::chrono::milliseconds(20);
 
+Outcome failure_of(const Model& model, const std::exception& error) {
+  log::error("model {} failed: {}", model.name(), error.what());
+  return {Ending::kFailed, fmt::format("model '{}' failed: {}", model.name(), error.what())};
+}
+
+// An engine reports some failures of its own just as it does a bad input.
 Outcome run_alone(const Model& model, const Session& session, const Task& task) {
   try {
     return {.outputs = model.run(session, task.inputs, task.outputs)};
   } catch (const InputError& error) {
+    if (model.fails_on_sample(session)) return failure_of(model, error);
     return {Ending::kInvalid,
             fmt::format("inputs: model '{}' refused them: {}", model.name(), error.what())};
   } catch (const std::exception& error) {
-    log::error("model {} failed: {}", model.name(), error.what());
-    return {Ending::kFailed, fmt::format("model '{}' failed: {}", model.name(), error.what())};
+    return failure_of(model, error);
   }
 }
 
@@ -48,7 +54,11 @@ std::optional<std::vector<Outcome>> run_joined(const Model& model, const Session
         outcomes[i].outputs.push_back(*std::ranges::find(answers[i], name, &Tensor::name));
       }
     }
-  } catch (const std::exception&) {
+  } catch (const InputError&) {
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    log::warn("model {} failed on a batch, whose requests now run singly: {}", model.name(),
+              error.what());
     return std::nullopt;
   }
   return outcomes;

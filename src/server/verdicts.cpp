@@ -67,6 +67,10 @@ class Judge {
     verdict.status = Status::kNative;
     verdict.platform = model.platform();
     verdict.detail = model.batches() ? "batched" : "not batched";
+    for (const std::string& output : model.dropped_outputs()) {
+      verdict.detail +=
+          fmt::format("; without its output '{}', which the protocol cannot carry", output);
+    }
   }
 
   // Null for a model that is forwarded, whose tensors only its server knows.

@@ -63,8 +63,8 @@ void write_file(const std::filesystem::path& path, std::string_view content) {
 std::string file_stamp(const std::filesystem::path& path) {
   struct stat file{};
   if (::stat(path.c_str(), &file) != 0) return "";
-  return fmt::format("{}:{}:{}.{}", file.st_ino, file.st_size, file.st_mtim.tv_sec,
-                     file.st_mtim.tv_nsec);
+  return fmt::format("{}:{}:{}.{}:{}.{}", file.st_ino, file.st_size, file.st_mtim.tv_sec,
+                     file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
 }
 
 void raise_descriptor_limit() {

@@ -45,6 +45,7 @@ Opening = structure(
     start_thread=StartThread,
     join_thread=pointer,
     shares_weights=int32,
+    onnx_only=pointer * 4,
 )
 Engine = structure(
     version=int32,

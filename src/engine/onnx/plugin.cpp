@@ -13,6 +13,8 @@
 
 #include "engine/onnx/cuda_provider.h"
 #include "engine/onnx/division_guard.h"
+#include "engine/onnx/errors.h"
+#include "engine/onnx/model_file.h"
 #include "engine/onnx/shared_weights.h"
 #include "tensor/tensor.h"
 
@@ -70,6 +72,7 @@ struct Model {
   bool has_helpers = false;
   TensorList inputs;
   TensorList outputs;
+  TensorList dropped_outputs;
 
   bool on_gpu = false;
   bool keeps_one_shape = false;
@@ -95,9 +98,6 @@ Ort::Env& environment() {
   return *env;
 }
 
-constexpr std::string_view kOutOfMemory[] = {"allocate memory", "bad_alloc", "out of memory",
-                                             "ALLOC_FAILED", "ALLOCATION_FAILED"};
-
 template <typename Work>
 int32_t guarded(char* error, Work&& work) {
   const auto fail = [&](const char* reason, cotenant_status status) {
@@ -108,12 +108,7 @@ int32_t guarded(char* error, Work&& work) {
     work();
     return COTENANT_OK;
   } catch (const Ort::Exception& cause) {
-    // Operators report bad shapes and indices under the same codes as real faults. Of those, only
-    // a lack of memory is known to be no fault of the input's.
-    const std::string_view text = cause.what();
-    const bool out_of_memory = std::ranges::any_of(
-        kOutOfMemory, [&](std::string_view sign) { return text.find(sign) != text.npos; });
-    return fail(cause.what(), out_of_memory ? COTENANT_FAILED : COTENANT_REFUSED);
+    return fail(cause.what(), is_machine_fault(cause) ? COTENANT_FAILED : COTENANT_REFUSED);
   } catch (const InputError& cause) {
     return fail(cause.what(), COTENANT_REFUSED);
   } catch (const std::exception& cause) {
@@ -145,10 +140,12 @@ void describe(Model& model) {
   for (const std::string& name : session.GetOverridableInitializerNames()) {
     describe(model.inputs, name, session.GetOverridableInitializerTypeInfo(index++), true);
   }
-  // Converters add outputs such as a sequence of maps beside the tensors, which are still of use.
+  // Converters add outputs such as a sequence beside the tensors, which are still of use.
   index = 0;
   for (const std::string& name : session.GetOutputNames()) {
-    describe(model.outputs, name, session.GetOutputTypeInfo(index++), false);
+    if (describe(model.outputs, name, session.GetOutputTypeInfo(index++), false)) continue;
+    TensorList& dropped = model.dropped_outputs;
+    dropped.items.push_back({.name = dropped.texts.emplace_back(name).c_str()});
   }
   if (model.outputs.items.empty()) {
     throw InputError("none of its outputs is a tensor of a type that the protocol has");
@@ -190,6 +187,7 @@ OrtCustomThreadHandle start_helper(void* faults, OrtThreadWorkerFn work, void* a
 Ort::SessionOptions options_for(Model& model, const cotenant_opening& opening) {
   const std::span helper_cores(opening.helper_cores, opening.helpers);
   Ort::SessionOptions options;
+  add_operator_libraries(options, opening);
   start_thread = opening.start_thread;
   join_thread = opening.join_thread;
   options.SetCustomThreadCreationOptions(&model.division_faults);
@@ -224,14 +222,15 @@ int32_t check_gpu(char* error) {
 void open_session(Model& model, Ort::Env& env, const cotenant_opening& opening) {
   if (opening.shares_weights != 0 && !model.on_gpu) {
     try {
-      model.weights = SharedWeights::of(env, opening.path, opening.shares_weights);
+      model.weights = SharedWeights::of(env, opening);
       model.session = model.weights->open(env, options_for(model, opening));
       return;
     } catch (const std::exception&) {
       model.weights.reset();
     }
   }
-  model.session = Ort::Session(env, opening.path, options_for(model, opening));
+  Ort::SessionOptions options = options_for(model, opening);
+  model.session = open_model(env, options, opening);
 }
 
 int32_t open(const cotenant_opening* opening, void** session, char* error) {
@@ -321,6 +320,19 @@ std::vector<Ort::Value> queue_on_gpu(Model& model, std::span<const char* const> 
   return binding.GetOutputValues();
 }
 
+std::vector<Ort::Value> compute(Model& model, std::span<const char* const> input_names,
+                                const std::vector<Ort::Value>& inputs,
+                                std::span<const char* const> output_names) {
+  try {
+    if (model.on_gpu) return queue_on_gpu(model, input_names, inputs, output_names);
+    return model.session.Run(Ort::RunOptions(nullptr), input_names.data(), inputs.data(),
+                             inputs.size(), output_names.data(), output_names.size());
+  } catch (const Ort::Exception& cause) {
+    if (may_be_input_fault(cause)) throw;
+    throw std::runtime_error(cause.what());
+  }
+}
+
 int32_t run(void* session, cotenant_tensors inputs, const char* const* output_names,
             size_t output_count, cotenant_tensors* outputs, void** result, char* error) {
   return guarded(error, [&] {
@@ -334,10 +346,7 @@ int32_t run(void* session, cotenant_tensors inputs, const char* const* output_na
     }
     DivisionGuard::Faults own_faults = 0;
     const DivisionGuard guard(model.has_helpers ? model.division_faults : own_faults);
-    made->values = model.on_gpu
-                       ? queue_on_gpu(model, names, values, {output_names, output_count})
-                       : model.session.Run(Ort::RunOptions(nullptr), names.data(), values.data(),
-                                           values.size(), output_names, output_count);
+    made->values = compute(model, names, values, {output_names, output_count});
     guard.check();
     for (size_t i = 0; i < output_count; ++i) {
       const Ort::Value& value = made->values.at(i);
@@ -393,7 +402,8 @@ std::string load_runtime() {
         .keeps_one_shape =
             [](void* session) { return int32_t{model_of(session)->keeps_one_shape}; },
         .run = run,
-        .release = [](void* result) { delete static_cast<Result*>(result); }};
+        .release = [](void* result) { delete static_cast<Result*>(result); },
+        .dropped_outputs = [](void* session) { return model_of(session)->dropped_outputs.view(); }};
     loaded = &engine;
   });
   return loaded;

@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 
+#include "engine/onnx/model_file.h"
 #include "util/error.h"
 
 namespace cotenant {
@@ -50,22 +51,23 @@ SharedWeights::~SharedWeights() {
   fs::remove_all(folder_, ignored);
 }
 
-std::shared_ptr<const SharedWeights> SharedWeights::of(Ort::Env& env, const fs::path& model,
-                                                       int32_t number) {
+std::shared_ptr<const SharedWeights> SharedWeights::of(Ort::Env& env,
+                                                       const cotenant_opening& opening) {
   static std::mutex mutex;
-  static std::map<std::pair<fs::path, int32_t>, std::weak_ptr<const SharedWeights>> held;
+  static std::map<int32_t, std::weak_ptr<const SharedWeights>> held;
   const std::lock_guard lock(mutex);
   std::erase_if(held, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<const SharedWeights>& known = held[{model, number}];
+  std::weak_ptr<const SharedWeights>& known = held[opening.shares_weights];
   if (auto weights = known.lock()) return weights;
 
   auto weights = std::make_shared<const SharedWeights>();
   Ort::SessionOptions options;
+  add_operator_libraries(options, opening);
   options.SetIntraOpNumThreads(1);
   options.SetOptimizedModelFilePath((weights->folder_ / kModelFile).c_str());
   options.AddConfigEntry("session.optimized_model_external_initializers_file_name", "weights");
   options.AddConfigEntry("session.save_external_prepacked_constant_initializers", "1");
-  const Ort::Session saving(env, model.c_str(), options);
+  open_model(env, options, opening);
   known = weights;
   return weights;
 }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/onnx/cuda_provider.h"
+#include "engine/plugin.h"
 #include "util/descriptor.h"
 
 namespace cotenant {
@@ -13,9 +14,8 @@ namespace cotenant {
 // temporary folder, with those weights in a file that sessions map instead of copying.
 class SharedWeights {
  public:
-  // The same for as long as one with that `number` is held. Throws if it cannot be made.
-  static std::shared_ptr<const SharedWeights> of(Ort::Env& env, const std::filesystem::path& model,
-                                                 int32_t number);
+  // The same for as long as one with that `shares_weights` is held. Throws if it cannot be made.
+  static std::shared_ptr<const SharedWeights> of(Ort::Env& env, const cotenant_opening& opening);
 
   SharedWeights();
   ~SharedWeights();

@@ -7,9 +7,27 @@
 namespace cotenant::libtorch {
 namespace {
 
-constexpr std::string_view kMachineFaults[] = {"out of memory", "allocate memory", "bad_alloc",
-                                               "CUDA error",    "CUDA driver",     "CUBLAS_STATUS",
-                                               "CUDNN_STATUS_", "without CUDA"};
+// "unable to find an engine" and "valid cuDNN algorithm" end a search in which every try failed.
+constexpr std::string_view kMachineFaults[] = {"out of memory",
+                                               "allocate memory",
+                                               "bad_alloc",
+                                               "CUDA error",
+                                               "CUDA driver",
+                                               "CUBLAS_STATUS",
+                                               "CUDNN_STATUS_",
+                                               "CUDNN_BACKEND_",
+                                               "cuDNN error",
+                                               "cuDNN Frontend error",
+                                               "cuFFT error",
+                                               "CUSOLVER_STATUS_",
+                                               "CUSPARSE_STATUS_",
+                                               "NCCL error",
+                                               "nvrtc: error",
+                                               "without CUDA",
+                                               "unable to find an engine",
+                                               "valid cuDNN algorithm",
+                                               "could not execute a primitive",
+                                               "INTERNAL ASSERT FAILED"};
 
 std::string_view line_that_matters(std::string_view message) {
   constexpr std::string_view kUsual = "\nRuntimeError: ";
