@@ -1,21 +1,51 @@
 #include "client/target.h"
 
+#include <openssl/evp.h>
+
 #include "util/error.h"
 #include "util/text.h"
 #include "util/url.h"
 
 namespace cotenant::client {
+namespace {
+
+// A shorter value, as in "?v=1", would be found all over any message.
+constexpr size_t kShortestSecret = 4;
+
+std::string base64(const std::string& text) {
+  std::string encoded((text.size() + 2) / 3 * 4 + 1, '\0');
+  encoded.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(encoded.data()),
+                                 reinterpret_cast<const unsigned char*>(text.data()),
+                                 static_cast<int>(text.size())));
+  return encoded;
+}
+
+std::vector<std::string> secrets_of(const Url& url) {
+  const std::string user_info = percent_decoded(url.user_info);
+  std::vector<std::string> secrets = {user_info.substr(user_info.find(':') + 1)};
+  for (const std::string_view pair : split(url.query, '&')) {
+    const std::string_view value = pair.substr(pair.find('=') + 1);
+    secrets.insert(secrets.end(), {std::string(value), percent_decoded(value)});
+  }
+  std::erase_if(secrets, [](const std::string& text) { return text.size() < kShortestSecret; });
+  return secrets;
+}
+
+}  // namespace
 
 Target::Target(const std::string& url, const std::vector<std::string>& headers,
-               const std::string& field)
-    : url_(url) {
+               const std::string& field) {
   const std::optional<Url> parts = parse_url(url);
   if (!parts) {
-    throw InputError("{}: expected one such as http://127.0.0.1:8000, found '{}'", field, url);
+    throw InputError("{}: expected one such as http://127.0.0.1:8000, found '{}'", field,
+                     redacted_url(url));
   }
   if (!parts->scheme.empty() && parts->scheme != "http") {
-    throw InputError("{}: only http:// is supported, found '{}'", field, url);
+    throw InputError("{}: only http:// is supported, found '{}'", field, redacted_url(url));
   }
+  url_ = redacted_url((parts->scheme.empty() ? "" : "http://") + parts->authority + parts->prefix);
+  query_ = parts->query;
+  secrets_ = secrets_of(*parts);
   const char* usual_port = parts->scheme.empty() ? "8000" : "80";
   host_ = parts->host;
   port_ = parts->port.empty() ? usual_port : parts->port;
@@ -32,13 +62,30 @@ Target::Target(const std::string& url, const std::vector<std::string>& headers,
     (headers_ += header) += "\r\n";
   }
   if (!has_host) headers_ += fmt::format("Host: {}\r\n", parts->authority);
+  if (!parts->user_info.empty()) {
+    const char* no_password = parts->user_info.find(':') == std::string::npos ? ":" : "";
+    const std::string encoded = base64(percent_decoded(parts->user_info) + no_password);
+    headers_ += fmt::format("Authorization: Basic {}\r\n", encoded);
+    secrets_.insert(secrets_.begin(), encoded);
+  }
+}
+
+std::string Target::without_secrets(std::string text) const {
+  constexpr std::string_view kMask = "***";
+  for (const std::string& secret : secrets_) {
+    for (size_t at = 0; (at = text.find(secret, at)) != std::string::npos; at += kMask.size()) {
+      text.replace(at, secret.size(), kMask);
+    }
+  }
+  return text;
 }
 
 std::string Target::request(const char* method, const std::string& path, const std::string& headers,
                             const std::string& body) const {
   const std::string length = body.empty() ? "" : fmt::format("Content-Length: {}\r\n", body.size());
-  return fmt::format("{} {}{} HTTP/1.1\r\n{}{}{}\r\n{}", method, prefix_, path, headers_, headers,
-                     length, body);
+  const char* joint = query_.empty() ? "" : path.find('?') == std::string::npos ? "?" : "&";
+  return fmt::format("{} {}{}{}{} HTTP/1.1\r\n{}{}{}\r\n{}", method, prefix_, path, joint, query_,
+                     headers_, headers, length, body);
 }
 
 std::string model_path(const std::string& name) { return "/v2/models/" + percent_encoded(name); }

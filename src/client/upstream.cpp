@@ -31,8 +31,15 @@ void add_configuration(json config, Upstream::Metadata& metadata) {
   }
 }
 
-Upstream::Answer answer_of(const Response& response, const std::vector<std::string>& wanted) {
-  if (response.status != 200) return {response.status, error_of(response)};
+// A server's error may quote the request, and is passed on to clients and to the log.
+Response without_secrets(Response response, const Target& target) {
+  if (response.status != 200) response.body = target.without_secrets(std::move(response.body));
+  return response;
+}
+
+Upstream::Answer answer_of(const Response& response, const Target& target,
+                           const std::vector<std::string>& wanted) {
+  if (response.status != 200) return {response.status, error_of(without_secrets(response, target))};
   constexpr int kBadGateway = 502;
   Upstream::Answer answer{200};
   try {
@@ -66,24 +73,22 @@ Upstream::~Upstream() = default;
 
 std::shared_ptr<Upstream> Upstream::at(const std::string& field, const std::string& url,
                                        const std::string& model, const std::string& version) {
+  Target whole(url, {}, field);
+  const size_t query = std::min(url.find_first_of("?#"), url.size());
   const size_t named = url.find("/v2/models/");
-  auto upstream =
-      std::make_shared<Upstream>(Target(url.substr(0, named), {}, field), model, version);
-  if (named == std::string::npos) return upstream;
-  std::string& path = upstream->state_->path = url.substr(named);
+  if (named >= query) return std::make_shared<Upstream>(std::move(whole), model, version);
+  auto upstream = std::make_shared<Upstream>(
+      Target(url.substr(0, named) + url.substr(query), {}, field), model, version);
+  std::string& path = upstream->state_->path = url.substr(named, query - named);
   while (path.ends_with('/')) path.pop_back();
   if (split(path, '/').size() == 5 && path.ends_with("/infer")) path.erase(path.rfind('/'));
-  if (path != printable(path) || path.find_first_of(" ?#") != std::string::npos) {
-    throw InputError("{}: expected one such as http://127.0.0.1:8000/v2/models/NAME, found '{}'",
-                     field, url);
-  }
   return upstream;
 }
 
 Upstream::Metadata Upstream::describe() {
   const Target& target = state_->target;
   const auto get = [&](const std::string& path) {
-    return fetch(target, target.request("GET", path), kDescribeTimeout);
+    return without_secrets(fetch(target, target.request("GET", path), kDescribeTimeout), target);
   };
   const Response described = get(state_->path);
   const Response ready = described.status == 200 ? get(state_->path + "/ready") : described;
@@ -117,8 +122,8 @@ void Upstream::infer(const std::vector<Tensor>& inputs, const std::vector<std::s
     return done({400, error.what()});
   }
   state_->pool.send(std::move(request), timeout,
-                    [outputs, done = std::move(done)](const Response& response) {
-                      done(answer_of(response, outputs));
+                    [state = state_, outputs, done = std::move(done)](const Response& response) {
+                      done(answer_of(response, state->target, outputs));
                     });
 }
 

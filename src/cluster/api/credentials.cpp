@@ -64,8 +64,8 @@ Secret secret(const YamlValue& map, const std::string& key) {
 void read_server(const YamlValue& value, Credentials& credentials) {
   const std::optional<Url> url = parse_url(value.text());
   if (!url || (url->scheme != "https" && url->scheme != "http")) {
-    value.fail(
-        fmt::format("expected a URL such as https://10.0.0.1:6443, found '{}'", value.text()));
+    value.fail(fmt::format("expected a URL such as https://10.0.0.1:6443, found '{}'",
+                           redacted_url(value.text())));
   }
   credentials.tls = url->scheme == "https";
   credentials.host = url->host;
