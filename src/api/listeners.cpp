@@ -18,16 +18,17 @@ namespace cotenant::api {
 namespace {
 
 constexpr int kUsualGrpcPort = 8001;
+constexpr int kUsualMetricsPort = 8002;
 
 // An address of this machine.
 class Host {
  public:
-  explicit Host(const std::string& name) {
+  Host(const char* flag, const std::string& name) {
     const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
     addrinfo* found = nullptr;
     if (const int error =
             ::getaddrinfo(name.empty() ? nullptr : name.c_str(), "0", &hints, &found)) {
-      throw InputError("--host: cannot find '{}': {}", name, ::gai_strerror(error));
+      throw InputError("{}: cannot find '{}': {}", flag, name, ::gai_strerror(error));
     }
     // Clients of "localhost" fall back to IPv4, and some know nothing else.
     const addrinfo* chosen = found;
@@ -51,14 +52,15 @@ class Host {
   }
 
   // On 0.0.0.0 it takes IPv6 too, where the machine has that, as gRPC's servers do.
-  Descriptor listen_as_grpc(int& port) const {
+  Descriptor listen_as_grpc(int& port, bool reuses) const {
     const bool has_ipv6 =
         static_cast<bool>(Descriptor(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)));
-    return text_ == "0.0.0.0" && has_ipv6 ? Host("::").listen(port) : listen(port);
+    return text_ == "0.0.0.0" && has_ipv6 ? Host("--host", "::").listen(port, reuses)
+                                          : listen(port, reuses);
   }
 
-  // `port` becomes the one that was taken.
-  Descriptor listen(int& port) const {
+  // `port` becomes the one that was taken. If it `reuses` the port, other servers may share it.
+  Descriptor listen(int& port, bool reuses) const {
     sockaddr_in6 address = address_;
     address.sin6_port = htons(port);
     socklen_t size = size_;
@@ -69,7 +71,9 @@ class Host {
     if (address.sin6_family == AF_INET6) {
       ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
     }
-    if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+    if (!socket ||
+        (reuses && ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEPORT, &on, sizeof on) != 0) ||
+        ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
         ::bind(socket.get(), generic, size) != 0 || ::listen(socket.get(), SOMAXCONN) != 0 ||
         ::getsockname(socket.get(), generic, &size) != 0) {
       throw std::runtime_error(
@@ -85,7 +89,29 @@ class Host {
   std::string text_;
 };
 
-Access access_for(const ListenFlags& flags, const ServerConfig& config, const Host& host) {
+Host host_for(const char* flag, const std::optional<std::string>& own, const ListenFlags& flags) {
+  return own ? Host(flag, *own) : Host("--host", flags.host);
+}
+
+Tls read_tls(const std::filesystem::path& certificate, const std::filesystem::path& key) {
+  Tls tls{{certificate, read_text_file(certificate)}, {key, read_text_file(key)}};
+  net::make_tls_context(tls);  // So that a bad file is reported before any port is taken.
+  return tls;
+}
+
+void warn_of_exposure(const Access& access, bool has_tls) {
+  if (access.why_no_changes.empty() && !access.allows_remote_changes) {
+    log::info("{}", kNoRemoteChanges);
+  } else if (access.why_no_changes.empty() && access.token.empty()) {
+    log::warn(
+        "any machine that can reach this server can load and unload models; see --token-file");
+  }
+  if (!access.token.empty() && !has_tls) {
+    log::warn("without --tls-cert, the token crosses the network as plain text");
+  }
+}
+
+Access access_for(const ListenFlags& flags, const ServerConfig& config) {
   const auto path = [](const char* flag, const std::vector<std::string>& given,
                        const std::filesystem::path& configured) {
     if (given.empty()) return configured;
@@ -98,27 +124,11 @@ Access access_for(const ListenFlags& flags, const ServerConfig& config, const Ho
   if (certificate.empty() != key.empty()) {
     throw InputError("TLS needs both --tls-cert and --tls-key, or server.tls_cert and tls_key");
   }
-  Access access{.why_no_changes = flags.why_no_changes};
-  if (!key.empty()) {
-    access.tls = Tls{{certificate, read_text_file(certificate)}, {key, read_text_file(key)}};
-    net::make_tls_context(access.tls);  // So that a bad file is reported before any port is taken.
-  }
+  Access access{.why_no_changes = flags.why_no_changes,
+                .allows_remote_changes = flags.allow_remote_changes || config.allow_remote_changes};
+  if (!key.empty()) access.tls = read_tls(certificate, key);
+  access.grpc_tls = flags.grpc_key.empty() ? access.tls : read_tls(flags.grpc_cert, flags.grpc_key);
   if (!token.empty()) access.token = read_token(token);
-  if (host.is_loopback()) return access;
-
-  if (access.why_no_changes.empty() && !flags.allow_remote_changes &&
-      !config.allow_remote_changes) {
-    access.why_no_changes =
-        "loading and unloading are off because the server listens beyond loopback; "
-        "--allow-remote-changes turns them on";
-    log::info("{}", access.why_no_changes);
-  }
-  if (access.why_no_changes.empty() && access.token.empty()) {
-    log::warn("anyone who can reach this server can load and unload models; see --token-file");
-  }
-  if (!access.token.empty() && !access.tls) {
-    log::warn("without --tls-cert, the token crosses the network as plain text");
-  }
   return access;
 }
 
@@ -126,27 +136,45 @@ Access access_for(const ListenFlags& flags, const ServerConfig& config, const Ho
 
 struct Listeners::Parts {
   Parts(Service& service, const ListenFlags& flags)
-      : host(flags.host),
-        protocol(service, access_for(flags, service.config().server, host)),
-        http_port(flags.http_port),
-        metrics_port(flags.metrics_port) {}
+      : http_host(host_for("--http-address", flags.http_address, flags)),
+        grpc_host(host_for("--grpc-address", flags.grpc_address, flags)),
+        metrics_host(host_for("--metrics-address", flags.metrics_address, flags)),
+        protocol(service, access_for(flags, service.config().server), flags.options),
+        http_port(flags.http_port) {
+    const Access& access = protocol.access();
+    if (flags.http && !http_host.is_loopback()) {
+      warn_of_exposure(access, access.tls.has_value());
+    } else if (flags.grpc && !grpc_host.is_loopback()) {
+      warn_of_exposure(access, access.grpc_tls.has_value());
+    }
+  }
+
+  void start_metrics(const ListenFlags& flags) {
+    if (!flags.options.serves_metrics || (!flags.metrics_port && !flags.metrics_address)) return;
+    metrics_port = flags.metrics_port.value_or(flags.http_port == 0 ? 0 : kUsualMetricsPort);
+    if (http && metrics_host.with_port(metrics_port) == http_host.with_port(http_port)) return;
+    metrics.emplace(protocol, http::Routes::kMetricsOnly, metrics_host.listen(metrics_port, false));
+  }
 
   // Servers that differ only in their HTTP port can run side by side.
   void start_grpc(const ListenFlags& flags) {
     grpc_port = flags.grpc_port.value_or(flags.http_port == 0 ? 0 : kUsualGrpcPort);
     try {
-      grpc.emplace(protocol, host.listen_as_grpc(grpc_port), flags.grpc_compression != "none");
+      grpc.emplace(protocol, grpc_host.listen_as_grpc(grpc_port, flags.reuses_grpc_port),
+                   flags.grpc_compression != "none");
     } catch (const std::runtime_error& error) {
-      if (flags.grpc_port || !http) throw;
+      if (flags.grpc_port || flags.grpc_address || !http) throw;
       log::warn("gRPC is not served: {}; choose another with --grpc-port", error.what());
     }
   }
 
-  Host host;
+  Host http_host;
+  Host grpc_host;
+  Host metrics_host;
   Protocol protocol;
   int http_port;
   int grpc_port = 0;
-  std::optional<int> metrics_port;
+  int metrics_port = 0;
   std::optional<http::Server> http;
   std::optional<http::Server> metrics;
   std::optional<rpc::Server> grpc;
@@ -157,12 +185,10 @@ Listeners::Listeners(Service& service, const ListenFlags& flags)
   Parts& parts = *parts_;
   try {
     if (flags.http) {
-      parts.http.emplace(parts.protocol, http::Routes::kAll, parts.host.listen(parts.http_port));
+      parts.http.emplace(parts.protocol, http::Routes::kAll,
+                         parts.http_host.listen(parts.http_port, flags.reuses_http_port));
     }
-    if (parts.metrics_port && !(flags.http && parts.metrics_port == parts.http_port)) {
-      parts.metrics.emplace(parts.protocol, http::Routes::kMetricsOnly,
-                            parts.host.listen(*parts.metrics_port));
-    }
+    parts.start_metrics(flags);
     if (flags.grpc) parts.start_grpc(flags);
   } catch (const std::exception&) {
     service.stop();
@@ -177,19 +203,24 @@ const std::string& Listeners::token() const { return parts_->protocol.access().t
 std::string Listeners::http_url() const {
   if (!parts_->http) return "";
   return fmt::format("{}://{}", parts_->protocol.access().tls ? "https" : "http",
-                     parts_->host.with_port(parts_->http_port));
+                     parts_->http_host.with_port(parts_->http_port));
 }
 
 std::string Listeners::grpc_address() const {
-  return parts_->grpc ? parts_->host.with_port(parts_->grpc_port) : "";
+  return parts_->grpc ? parts_->grpc_host.with_port(parts_->grpc_port) : "";
 }
 
 void Listeners::announce() const {
   if (parts_->grpc) log::info("gRPC at {}", grpc_address());
   if (parts_->metrics) {
-    log::info("metrics at http://{}/metrics", parts_->host.with_port(*parts_->metrics_port));
+    log::info("metrics at http://{}/metrics", parts_->metrics_host.with_port(parts_->metrics_port));
   }
   log::info("ready at {}", parts_->http ? http_url() : "grpc://" + grpc_address());
+}
+
+void Listeners::send_clients_away() const {
+  parts_->protocol.end_keep_alive();
+  if (parts_->grpc) parts_->grpc->send_goaway();
 }
 
 void Listeners::drain(Duration timeout) const {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "api/protocol/options.h"
 #include "server/service.h"
 
 namespace cotenant::api {
@@ -12,6 +13,10 @@ namespace cotenant::api {
 // The flags of `serve` that concern its ports. The paths stand in for the `server` section's.
 struct ListenFlags {
   std::string host = "127.0.0.1";
+  std::optional<std::string>
+      http_address;  // These three stand in for `host`, each on its own port.
+  std::optional<std::string> grpc_address;
+  std::optional<std::string> metrics_address;
   int http_port = 8000;
   std::optional<int> grpc_port;
   std::optional<int> metrics_port;
@@ -26,12 +31,21 @@ struct ListenFlags {
   // These follow from other flags.
   bool http = true;
   bool grpc = true;
+  bool reuses_http_port = false;
+  bool reuses_grpc_port = false;
+  std::filesystem::path grpc_cert;  // With its key, TLS for gRPC alone.
+  std::filesystem::path grpc_key;
+  Options options;
   std::string why_no_changes;  // If clients may not load or unload at all, what to tell them.
 
   // For cli::Arguments, which this folder cannot name.
   template <typename Arguments>
   void declare(Arguments& arguments) {
     arguments.add("--host", host, "The address to listen on");
+    arguments.add("--http-address", http_address, "The address for HTTP alone (default: --host)");
+    arguments.add("--grpc-address", grpc_address, "The address for gRPC alone (default: --host)");
+    arguments.add("--metrics-address", metrics_address,
+                  "The address for the metrics port alone (default: --host)");
     arguments.add("--http-port", http_port, "The port for HTTP and /metrics; 0 takes any")
         .range(0, 65535);
     arguments.add("--grpc-port", grpc_port, "The port for gRPC; 0 takes any (default: 8001)")
@@ -45,7 +59,7 @@ struct ListenFlags {
     arguments.add("--token-file", token_file, "Require the bearer token in this file")
         .shown_as("FILE");
     arguments.flag("--allow-remote-changes", allow_remote_changes,
-                   "Let clients load and unload models though --host is not loopback");
+                   "Let clients load and unload models on a port beyond loopback");
     arguments
         .add("--grpc-infer-response-compression-level", grpc_compression,
              "How far to compress gRPC's inference replies")
@@ -71,6 +85,10 @@ class Listeners {
 
   // Logs the other ports, and then "ready at URL".
   void announce() const;
+
+  // Tells clients to take their next requests elsewhere: by GOAWAY now, and by `Connection: close`
+  // on every reply from now on.
+  void send_clients_away() const;
 
   // Waits until every request that began while the service accepted them is answered, or until the
   // time is up. Idle connections and idle streams do not count.

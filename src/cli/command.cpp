@@ -114,8 +114,9 @@ Argument& Argument::shown_as(const std::string& placeholder) {
   return *this;
 }
 
-Argument& Argument::or_bare(const std::string& value) {
-  option_->expected(0, 1)->default_str(value);
+Argument& Argument::or_bare(const std::string& value, const std::string& shown) {
+  // CLI11 takes a bare option's value from its default, and would show that.
+  option_->expected(0, 1)->default_str(value)->option_text(shown);
   return *this;
 }
 

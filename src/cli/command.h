@@ -28,8 +28,9 @@ class Argument {
   Argument& range(double least, double most);
   Argument& comma_separated();
   Argument& shown_as(const std::string& placeholder);
-  // The option may stand without a value, and then has this one.
-  Argument& or_bare(const std::string& value);
+  // The option may stand without a value, and then has this one. `shown` follows its name in
+  // --help.
+  Argument& or_bare(const std::string& value, const std::string& shown);
   // Left out of --help and of completion.
   Argument& hidden();
 

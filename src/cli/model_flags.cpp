@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cli/triton_flags.h"
 #include "repository/repository.h"
 
 namespace cotenant::cli {
@@ -22,22 +21,31 @@ void ModelFlags::declare(Arguments& arguments) {
       .shown_as("NAME");
   arguments.add("--repository-poll-secs", poll_s_, "How often `poll` looks at the files")
       .range(0.05, 1e6);
-  add_switch(arguments, "--strict-readiness", strict_readiness_,
-             "Be unready while a model cannot be served");
-  add_switch(arguments, "--exit-on-error", exit_on_error_,
-             "Exit if a repository's model is refused at the start");
+  strict_readiness_.declare(arguments, "--strict-readiness",
+                            "Be unready while a model cannot be served");
+  exit_on_error_.declare(arguments, "--exit-on-error",
+                         "Exit if a repository's model is refused at the start");
+  arguments
+      .add("--model-config-name", config_name_,
+           "Prefer each model's configs/NAME.pbtxt to its config.pbtxt")
+      .shown_as("NAME");
+  arguments
+      .add("--http-header-forward-pattern,--grpc-header-forward-pattern", forwarded_headers_, "")
+      .hidden();
 }
 
 void ModelFlags::apply(Service::Options& options) const {
+  const RepositoryOptions reading{.config_name = config_name_,
+                                  .forwards_headers = !forwarded_headers_.empty()};
   for (const std::string& folder : repositories_)
-    options.sources.push_back(models_of_repository(folder));
+    options.sources.push_back(models_of_repository(folder, reading));
   const bool chooses = mode_ == "explicit" || !first_models_.empty();
   if (chooses && std::ranges::count(first_models_, "*") == 0) options.first_models = first_models_;
-  options.strict_readiness = is_on(strict_readiness_, false);
+  options.strict_readiness = strict_readiness_.is_on();
 }
 
 void ModelFlags::check_start(const Catalog& catalog) const {
-  if (!is_on(exit_on_error_, false)) return;
+  if (!exit_on_error_.is_on()) return;
   for (const auto& [name, entry] : catalog.entries()) {
     if (entry.failed && entry.state == Catalog::State::kUnavailable)
       throw InputError("{}", entry.reason);

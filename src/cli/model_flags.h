@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/command.h"
+#include "cli/triton_flags.h"
 #include "server/service.h"
 
 namespace cotenant::cli {
@@ -28,8 +28,10 @@ class ModelFlags {
   std::optional<std::string> mode_;
   std::vector<std::string> first_models_;
   double poll_s_ = 15;
-  std::optional<std::string> strict_readiness_;
-  std::optional<std::string> exit_on_error_;
+  Switch strict_readiness_;
+  Switch exit_on_error_;
+  std::string config_name_;
+  std::vector<std::string> forwarded_headers_;
 };
 
 }  // namespace cotenant::cli

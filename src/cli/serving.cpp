@@ -43,7 +43,11 @@ void poll_until_signalled(Service& service, Duration period, const StopSignals& 
 
 void drain(Service& service, const api::Listeners& listeners) {
   service.go_unready();
-  std::this_thread::sleep_for(service.config().server.unready_delay);
+  listeners.send_clients_away();
+  if (const Duration delay = service.config().server.unready_delay; delay > Duration::zero()) {
+    std::this_thread::sleep_for(delay);
+    listeners.send_clients_away();  // A load balancer may have sent them back meanwhile.
+  }
   service.stop_accepting();
   listeners.drain(service.config().server.drain_timeout);
   std::future<void> stopped = std::async(std::launch::async, [&] { service.stop(); });

@@ -90,4 +90,12 @@ void resolve_real_devices(Config& config, const ModelFiles& other_files) {
   }
 }
 
+void add_cores_on_request(Config& config) {
+  if (!std::ranges::all_of(config.devices, &DeviceConfig::is_resolved_gpu)) return;
+  config.devices.push_back({.origin = {config.file.string()},
+                            .spec = {.kind = DeviceKind::kCpu},
+                            .only_on_request = true});
+  fill_in(config, {});
+}
+
 }  // namespace cotenant

@@ -18,4 +18,7 @@ void resolve_devices(Config& config);
 using ModelFiles = std::function<std::vector<std::filesystem::path>()>;
 void resolve_real_devices(Config& config, const ModelFiles& other_files = {});
 
+// Gives resolved devices that are all GPUs a CPU as well, for models whose `instance_group` asks.
+void add_cores_on_request(Config& config);
+
 }  // namespace cotenant

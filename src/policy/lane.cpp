@@ -27,7 +27,7 @@ void Lane::add(const Request& request) {
     return (candidate.shape == request.shape && candidate.rank == request.rank) || waiting_ == 0;
   });
   if (line == lines_.end()) line = lines_.emplace(lines_.end());
-  next_timeout_ = std::min(next_timeout_, request.expires);
+  next_timeout_ = std::min({next_timeout_, request.expires, request.delayed_at});
   line->rank = request.rank;
   line->shape = request.shape;
   line->size = request.size;
@@ -75,20 +75,29 @@ void Lane::prune() {
   }
 }
 
-void Lane::drop_timed_out(Time now, std::vector<Dropped>& dropped) {
+void Lane::apply_timeouts(Time now, std::vector<Dropped>& dropped) {
   next_timeout_ = kNever;
+  std::vector<Request> delayed;
   for (Line& line : lines_) {
     for (std::deque<Request>* queue : {&line.late, &line.timely}) {
       for (size_t left = queue->size(); left > 0; --left) {
-        if (now >= queue->front().expires) {
+        const Request& first = queue->front();
+        if (now >= first.expires) {
           dropped.push_back({pop(line, *queue), Dropped::Cause::kTimedOut});
-          continue;
+        } else if (now >= first.delayed_at) {
+          delayed.push_back(pop(line, *queue));
+        } else {
+          next_timeout_ = std::min({next_timeout_, first.expires, first.delayed_at});
+          queue->push_back(first);
+          queue->pop_front();
         }
-        next_timeout_ = std::min(next_timeout_, queue->front().expires);
-        queue->push_back(queue->front());
-        queue->pop_front();
       }
     }
+  }
+  for (Request& request : delayed) {
+    ++request.rank;
+    request.delayed_at = kNever;
+    add(request);
   }
 }
 
@@ -101,7 +110,7 @@ bool Lane::is_overbooked(const Line& line, Time now) const {
 }
 
 void Lane::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
-  if (now >= next_timeout_) drop_timed_out(now, dropped);
+  if (now >= next_timeout_) apply_timeouts(now, dropped);
   for (Line& line : lines_) {
     while (!line.timely.empty() &&
            now + predict(line.timely.front().rows, line.size) > line.timely.front().deadline) {

@@ -57,7 +57,7 @@ class Lane {
   bool is_overbooked(const Line& line, Time now) const;
   int rows_that_fit(const Line& line, size_t first, Time now, Time end_by, size_t* count) const;
   size_t hopeless_heads(const Line& line, Time now, Time end_by) const;
-  void drop_timed_out(Time now, std::vector<Dropped>& dropped);
+  void apply_timeouts(Time now, std::vector<Dropped>& dropped);
   void give_up(Line& line);
   Request pop(Line& line, std::deque<Request>& queue);
   void prune();
@@ -71,7 +71,7 @@ class Lane {
   int waiting_ = 0;
   int late_ = 0;
   Time next_trial_{0};
-  Time next_timeout_ = kNever;  // None that waits times out before this.
+  Time next_timeout_ = kNever;  // None that waits times out or is delayed before this.
 };
 
 }  // namespace cotenant

@@ -1,1 +1,3 @@
-cotenant_library(repository PUBLIC cotenant::config PRIVATE cotenant::model_config_proto cotenant::wire)
+find_package(OpenSSL REQUIRED)
+cotenant_library(repository PUBLIC cotenant::config
+  PRIVATE cotenant::model_config_proto cotenant::wire OpenSSL::Crypto)

@@ -9,6 +9,7 @@
 #include "config/text_file.h"
 #include "repository/layout.h"
 #include "util/text.h"
+#include "util/url.h"
 
 namespace cotenant::repository {
 namespace {
@@ -105,10 +106,11 @@ std::string unknown_value(const std::string& value, const std::string& field) {
     --line;
   }
   if (cause.empty()) {
-    cause =
-        error.message.ends_with(R"(got: )") || error.message.ends_with(R"(found "".)")
-            ? "the file ends too soon; is a '}' or ']' missing?"
-            : fmt::format("cannot read '{:.100}': {:.200}", trim(lines[line - 1]), error.message);
+    cause = error.message.ends_with(R"(got: )") || error.message.ends_with(R"(found "".)")
+                ? "the file ends too soon; is a '}' or ']' missing?"
+                : fmt::format("cannot read '{:.100}': {:.200}",
+                              with_urls_redacted(trim(lines[line - 1])),
+                              with_urls_redacted(error.message));
   }
   throw InputError("{}:{}: {}", file, line, cause);
 }
@@ -140,18 +142,24 @@ Place Place::inside(const std::string& field, int index) const {
   return nested;
 }
 
-void Place::fail(const std::string& field, const std::string& cause) const {
-  throw InputError("{}: {}: {}", of(field).text(), field, cause);
+std::string Place::error(const std::string& field, const std::string& cause) const {
+  return fmt::format("{}: {}: {}", of(field).text(), field, cause);
 }
 
-ConfigFile::ConfigFile(std::filesystem::path model_folder, const std::string& json)
+void Place::fail(const std::string& field, const std::string& cause) const {
+  throw InputError("{}", error(field, cause));
+}
+
+ConfigFile::ConfigFile(std::filesystem::path model_folder, std::string config_name,
+                       const std::string& json)
     : folder_(std::move(model_folder)),
-      origin_{folder_ / kConfigName},
+      config_name_(std::move(config_name)),
+      origin_{config_path(folder_, config_name_)},
       is_from_request_(!json.empty()) {
   if (is_from_request_) {
     if (const auto status = pb::util::JsonStringToMessage(json, &message_); !status.ok()) {
       throw InputError("config: this is not a model configuration: {:.300}",
-                       std::string(status.message()));
+                       with_urls_redacted(std::string(status.message())));
     }
     origin_.file += " (as given in the request)";
   } else if (is_there(origin_.file)) {

@@ -26,6 +26,8 @@ class Place {
   // `index` is for a repeated field.
   Place inside(const std::string& field, int index = -1) const;
 
+  // "FILE:LINE: FIELD: CAUSE", which fail() throws.
+  std::string error(const std::string& field, const std::string& cause) const;
   [[noreturn]] void fail(const std::string& field, const std::string& cause) const;
 
  private:
@@ -39,9 +41,14 @@ class Place {
 // One model's configuration, parsed.
 class ConfigFile {
  public:
-  // Reads the folder's config.pbtxt, if it has one. `json`, if it is not empty, stands in for that.
-  // Throws InputError.
-  ConfigFile(std::filesystem::path model_folder, const std::string& json);
+  // Reads the folder's configs/`config_name`.pbtxt, or else its config.pbtxt, if it has either.
+  // `json`, if it is not empty, stands in for those. Throws InputError.
+  ConfigFile(std::filesystem::path model_folder, std::string config_name, const std::string& json);
+
+  // The stored configuration of another model of the repository.
+  ConfigFile sibling(const std::string& model) const {
+    return {folder_.parent_path() / model, config_name_, ""};
+  }
 
   const inference::ModelConfig& message() const { return message_; }
   const std::filesystem::path& folder() const { return folder_; }
@@ -60,6 +67,7 @@ class ConfigFile {
   void parse_text(const std::string& text);
 
   std::filesystem::path folder_;
+  std::string config_name_;
   Origin origin_;
   bool is_from_request_;
   std::vector<std::string> lines_;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "model_config.pb.h"
+#include "util/url.h"
 #include "wire/json_text.h"
 
 namespace cotenant {
@@ -114,6 +115,10 @@ void fill(const ServedModel& model, inference::ModelConfig& reply) {
     check(reply.ParseFromString(model.declaration->message), "a declaration holds a configuration");
   }
   reply.set_name(model.name);
+  if (reply.parameters().contains("upstream")) {
+    inference::ModelParameter& upstream = (*reply.mutable_parameters())["upstream"];
+    upstream.set_string_value(redacted_url(upstream.string_value()));
+  }
   if (reply.platform().empty() && reply.backend() != model.platform) {
     reply.set_platform(model.platform);
   }
@@ -130,7 +135,7 @@ void fill(const ServedModel& model, inference::ModelConfig& reply) {
   // perf_analyzer reads an ensemble's steps without looking whether they are there.
   if (model.platform == "ensemble") {
     reply.mutable_ensemble_scheduling();
-  } else if (model.max_batch_size > 1) {
+  } else if (model.is_batched && model.max_batch_size > 1) {
     reply.mutable_dynamic_batching();
   }
 }

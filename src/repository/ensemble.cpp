@@ -7,7 +7,7 @@
 #include <set>
 
 #include "config/config_sections.h"
-#include "repository/layout.h"
+#include "repository/fields.h"
 #include "util/text.h"
 
 namespace cotenant::repository {
@@ -106,6 +106,11 @@ class Flattener {
     return outputs;
   }
 
+  // Those of the outermost nested ensemble that has labels for the tensor. May be empty.
+  const std::vector<std::string>& nested_labels(const TensorSource& source) {
+    return labels_[{source.stage, source.tensor}];
+  }
+
  private:
   // Returns the tensors that the step adds to its ensemble.
   Wiring add_step(const ConfigFile& file, int index, const Wiring& tensors) {
@@ -120,8 +125,7 @@ class Flattener {
       (inputs[input] = tensors.at(tensor)).origin = place.of("input_map");
     }
 
-    const std::filesystem::path folder = file.folder().parent_path() / model;
-    const ConfigFile inner(folder, "");
+    const ConfigFile inner = file.sibling(model);
     const bool is_nested =
         is_ensemble(inner.message()) && !inner.message().parameters().contains("upstream");
     const Wiring nested = is_nested ? add_nested(inner, inputs, place) : Wiring();
@@ -157,7 +161,13 @@ class Flattener {
       step.fail("input_map", fmt::format("'{}' also needs '{}'", inner.name(), input.name()));
     }
     pipeline_.fingerprint += inner.canonical_text();
-    return add_ensemble(inner, inputs);
+    Wiring outputs = add_ensemble(inner, inputs);
+    for (const auto& [output, labels] : read_declaration(inner).labels) {
+      pipeline_.fingerprint += fmt::format("{}\n", fmt::join(labels, "\n"));
+      const TensorSource& source = outputs.at(output);
+      if (!labels.empty()) labels_[{source.stage, source.tensor}] = labels;
+    }
+    return outputs;
   }
 
   void add_stage(const Step& step, Wiring inputs, const Place& place) {
@@ -177,6 +187,7 @@ class Flattener {
 
   PipelineConfig& pipeline_;
   std::vector<std::string> enclosing_;
+  std::map<std::pair<int, std::string>, std::vector<std::string>> labels_;  // By stage and output.
 };
 
 }  // namespace
@@ -185,10 +196,15 @@ bool is_ensemble(const inference::ModelConfig& message) {
   return message.has_ensemble_scheduling() || message.platform() == "ensemble";
 }
 
-void read_steps(const ConfigFile& file, PipelineConfig& pipeline) {
+void read_steps(const ConfigFile& file, PipelineConfig& pipeline, Declaration& declaration) {
   Wiring inputs;
   for (const std::string& name : names_in(file.message().input())) inputs[name] = {-1, name};
-  pipeline.outputs = Flattener(pipeline).add_ensemble(file, std::move(inputs));
+  Flattener flattener(pipeline);
+  pipeline.outputs = flattener.add_ensemble(file, std::move(inputs));
+  for (const auto& [name, source] : pipeline.outputs) {
+    std::vector<std::string>& labels = declaration.labels[name];
+    if (labels.empty()) labels = flattener.nested_labels(source);
+  }
 }
 
 }  // namespace cotenant::repository

@@ -87,10 +87,6 @@ std::vector<std::string> read_labels(const ConfigFile& file, int output) {
   return labels;
 }
 
-constexpr const char* kForwardIt =
-    "cotenant does not do this itself; give the model an `upstream` parameter, the URL of a server "
-    "that does";
-
 template <typename Message>
 void refuse_special_tensor(const Message& tensor, const Place& place) {
   if (tensor.is_shape_tensor()) place.fail("is_shape_tensor", kForwardIt);
@@ -138,12 +134,6 @@ void refuse_changes_of_meaning(const ConfigFile& file, bool is_forwarded) {
   if (is_forwarded) return;
   if (!message.batch_input().empty()) top.fail("batch_input", kForwardIt);
   if (!message.batch_output().empty()) top.fail("batch_output", kForwardIt);
-  if (!message.model_operations().op_library_filename().empty()) {
-    top.fail("model_operations", kForwardIt);
-  }
-  if (!message.model_repository_agents().agents().empty()) {
-    top.fail("model_repository_agents", kForwardIt);
-  }
   for (int i = 0; i < message.input_size(); ++i) {
     const Place place = top.inside("input", i);
     refuse_special_tensor(message.input(i), place);
@@ -156,16 +146,20 @@ void refuse_changes_of_meaning(const ConfigFile& file, bool is_forwarded) {
 
 std::vector<std::string> ignored_tuning(const inference::ModelConfig& message) {
   const inference::ModelDynamicBatching& batching = message.dynamic_batching();
-  const inference::ModelQueuePolicy& queue = batching.default_queue_policy();
+  const auto tunes = [](inference::ModelInstanceGroup group) {
+    group.clear_name();
+    group.clear_kind();
+    group.clear_gpus();
+    group.clear_passive();
+    return group.ByteSizeLong() > 0;
+  };
+  inference::ModelOptimizationPolicy optimization = message.optimization();
+  optimization.clear_graph();
   const std::initializer_list<std::pair<const char*, bool>> fields = {
-      {"instance_group", !message.instance_group().empty()},
-      {"optimization", message.has_optimization()},
+      {"instance_group", std::ranges::any_of(message.instance_group(), tunes)},
+      {"optimization", optimization.ByteSizeLong() > 0},
       {"preferred_batch_size", !batching.preferred_batch_size().empty()},
       {"max_queue_delay_microseconds", batching.max_queue_delay_microseconds() > 0},
-      {"preserve_ordering", batching.preserve_ordering()},
-      {"default_priority_level", batching.default_priority_level() > 0},
-      {"priority_queue_policy", !batching.priority_queue_policy().empty()},
-      {"timeout_action", queue.timeout_action() != inference::ModelQueuePolicy::REJECT},
       {"max_inflight_requests", message.ensemble_scheduling().max_inflight_requests() > 0},
       {"model_warmup", !message.model_warmup().empty()},
       {"response_cache", message.response_cache().enable()},

@@ -6,6 +6,10 @@
 // What each field of a model's configuration comes to here. All of these throw InputError.
 namespace cotenant::repository {
 
+inline constexpr const char* kForwardIt =
+    "cotenant does not do this itself; give the model an `upstream` parameter, the URL of a server "
+    "that does";
+
 // Its tensors, labels and batch axis. `platform` and `ignored` are left to the caller.
 Declaration read_declaration(const ConfigFile& file);
 

@@ -6,6 +6,7 @@
 #include "util/error.h"
 #include "util/files.h"
 #include "util/text.h"
+#include "util/url.h"
 
 namespace cotenant::repository {
 
@@ -50,7 +51,7 @@ std::string stamp_of_files(const fs::path& folder) {
 void check_repository(const fs::path& folder) {
   if (folder.string().find("://") != std::string::npos) {
     throw InputError("{}: a model repository must be a local folder; copy or mount it first",
-                     folder.string());
+                     redacted_url(folder.string()));
   }
   const std::vector<std::string> entries = entries_of(folder);
   const auto holds_a_model = [&](int64_t version) {
@@ -81,6 +82,11 @@ std::vector<std::string> model_names(const fs::path& repository) {
            name == "__pycache__" || !is_folder(repository / name);
   });
   return names;
+}
+
+fs::path config_path(const fs::path& model_folder, const std::string& name) {
+  const fs::path named = model_folder / "configs" / (name + ".pbtxt");
+  return !name.empty() && is_there(named) ? named : model_folder / kConfigName;
 }
 
 std::vector<int64_t> stored_versions(const fs::path& model_folder) {

@@ -15,6 +15,10 @@ void check_repository(const std::filesystem::path& folder);
 // In order. Hidden folders, and those that tools leave behind, are no models.
 std::vector<std::string> model_names(const std::filesystem::path& repository);
 
+// configs/NAME.pbtxt if a name is given and the model has that file, or else config.pbtxt.
+std::filesystem::path config_path(const std::filesystem::path& model_folder,
+                                  const std::string& name);
+
 // Newest first.
 std::vector<int64_t> stored_versions(const std::filesystem::path& model_folder);
 

@@ -6,27 +6,6 @@
 #include "util/text.h"
 
 namespace cotenant::repository {
-namespace {
-
-void add_queue_policy(const ConfigFile& file, std::vector<YamlValue>& settings) {
-  const inference::ModelQueuePolicy& policy =
-      file.message().dynamic_batching().default_queue_policy();
-  const Place place = file.top().inside("dynamic_batching").inside("default_queue_policy");
-  if (policy.max_queue_size() > 0) {
-    const uint32_t size = std::min(policy.max_queue_size(), 1U << 30);
-    settings.push_back(
-        YamlValue::embedded("max_queue", std::to_string(size), place.of("max_queue_size")));
-  }
-  if (policy.default_timeout_microseconds() > 0 &&
-      policy.timeout_action() == inference::ModelQueuePolicy::REJECT) {
-    const double wait_ms =
-        std::min(static_cast<double>(policy.default_timeout_microseconds()) / 1000, 1e9);
-    settings.push_back(YamlValue::embedded("max_wait_ms", fmt::format("{}", wait_ms),
-                                           place.of("default_timeout_microseconds")));
-  }
-}
-
-}  // namespace
 
 YamlSection read_parameters(const ConfigFile& file, std::vector<std::string> keys,
                             bool is_forwarded, std::vector<std::string>& ignored) {
@@ -46,8 +25,6 @@ YamlSection read_parameters(const ConfigFile& file, std::vector<std::string> key
       ignored.push_back("parameter " + key);
     }
   }
-  // Of two settings with one key, the first counts.
-  if (!is_forwarded) add_queue_policy(file, settings);
   return {origin, std::move(settings)};
 }
 

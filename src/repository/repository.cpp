@@ -8,10 +8,13 @@
 
 #include "config/config_sections.h"
 #include "repository/backend.h"
+#include "repository/checksums.h"
 #include "repository/ensemble.h"
+#include "repository/execution.h"
 #include "repository/fields.h"
 #include "repository/layout.h"
 #include "repository/parameters.h"
+#include "repository/queueing.h"
 #include "util/log.h"
 
 namespace cotenant::repository {
@@ -46,7 +49,8 @@ PipelineConfig define_pipeline(const ConfigFile& file, Declaration declaration) 
                           .spec = {.whole = read_service(section)},
                           .version = versions_of(file, false, declaration.ignored).front(),
                           .fingerprint = fingerprint_of(file, declaration)};
-  read_steps(file, pipeline);
+  read_steps(file, pipeline, declaration);
+  declaration.queue_policy = QueuePolicy{.passes_on = true};
   declaration.platform = "ensemble";
   pipeline.declaration = std::make_shared<const Declaration>(std::move(declaration));
   return pipeline;
@@ -59,6 +63,9 @@ std::vector<ModelConfig> define_versions(const ConfigFile& file, Declaration dec
   file.check_reach(common.sample_inputs, "sample_inputs");
   file.check_reach(common.arrivals, "arrivals");
   common.fingerprint = fingerprint_of(file, declaration);
+  declaration.queue_policy =
+      is_forwarded ? QueuePolicy{.passes_on = true} : read_queue_policy(file, declaration.ignored);
+  fit_default_bounds(file, *declaration.queue_policy, common.spec);
   if (const int bound = declaration.max_batch_size.value_or(0); bound > 0) {
     common.max_batch_is_bound = common.spec.max_batch == 0;
     common.spec.max_batch =
@@ -69,21 +76,26 @@ std::vector<ModelConfig> define_versions(const ConfigFile& file, Declaration dec
   for (const int64_t version : versions_of(file, !is_forwarded, declaration.ignored)) {
     ModelConfig& model = models.emplace_back(common);
     const Backend backend = find_backend(file, version);
+    Declaration own = declaration;
     model.version = version;
     if (!is_forwarded) {
       model.path = find_model_file(file, backend, version);
+      read_execution(file, backend, version, own);
       // Its weights may be in files of their own.
       model.fingerprint += stamp_of_files(model.path.parent_path());
     }
-    declaration.platform = backend.platform.empty() ? backend.name : backend.platform;
-    model.declaration = std::make_shared<const Declaration>(declaration);
+    own.platform = backend.platform.empty() ? backend.name : backend.platform;
+    model.declaration = std::make_shared<const Declaration>(std::move(own));
   }
   return models;
 }
 
 class Repository : public ModelSource {
  public:
-  explicit Repository(fs::path folder) : folder_(std::move(folder)) { check_repository(folder_); }
+  Repository(fs::path folder, RepositoryOptions options)
+      : folder_(std::move(folder)), options_(std::move(options)) {
+    check_repository(folder_);
+  }
 
   std::vector<std::string> names() const override { return model_names(folder_); }
 
@@ -92,9 +104,16 @@ class Repository : public ModelSource {
     if (!is_folder(folder_ / name)) {
       throw InputError("{}: there is no model '{}'", folder_.string(), name);
     }
-    const ConfigFile file(folder_ / name, config);
+    const ConfigFile file(folder_ / name, options_.config_name, config);
     const bool is_forwarded = file.message().parameters().contains("upstream");
     refuse_changes_of_meaning(file, is_forwarded);
+    if (is_forwarded && options_.forwards_headers) {
+      throw InputError(
+          "{}: upstream: --http-header-forward-pattern and --grpc-header-forward-pattern are not "
+          "supported for a forwarded model; have clients send parameters",
+          file.origin_of_parameter("upstream").text());
+    }
+    if (!is_forwarded) checksums_.verify(file);
     Declaration declaration = read_declaration(file);
     if (!is_forwarded) declaration.ignored = ignored_tuning(file.message());
 
@@ -120,6 +139,8 @@ class Repository : public ModelSource {
   }
 
   fs::path folder_;
+  RepositoryOptions options_;
+  mutable Checksums checksums_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, std::vector<std::string>> warned_;
 };
@@ -129,8 +150,9 @@ class Repository : public ModelSource {
 
 namespace cotenant {
 
-std::unique_ptr<ModelSource> models_of_repository(const std::filesystem::path& folder) {
-  return std::make_unique<repository::Repository>(folder);
+std::unique_ptr<ModelSource> models_of_repository(const std::filesystem::path& folder,
+                                                  const RepositoryOptions& options) {
+  return std::make_unique<repository::Repository>(folder, options);
 }
 
 }  // namespace cotenant

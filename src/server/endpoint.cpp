@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "config/declaration.h"
 #include "model/checked_inputs.h"
 #include "server/queue.h"
+#include "server/queue_discipline.h"
 #include "util/clock.h"
 #include "util/error.h"
 #include "util/text.h"
@@ -30,7 +32,11 @@ std::vector<std::string> checked_outputs(std::vector<std::string> wanted,
 }  // namespace
 
 Endpoint::Endpoint(Description description)
-    : description_(std::move(description)), stats_(spec().slo_ms, spec().percentile, clock_now()) {}
+    : description_(std::move(description)),
+      stats_(spec().slo_ms, spec().percentile, clock_now()),
+      discipline_(std::make_shared<QueueDiscipline>(
+          spec().name,
+          description_.declaration ? description_.declaration->queue_policy : std::nullopt)) {}
 
 void Endpoint::infer(std::vector<Tensor> inputs, std::vector<std::string> outputs, Time received,
                      Urgency urgency, const std::shared_ptr<Responder>& responder) {
@@ -52,7 +58,7 @@ void Endpoint::infer(std::vector<Tensor> inputs, std::vector<std::string> output
     self->answer(outcome, received, elements, *responder);
   };
   stats_.count_arrival();
-  start(std::move(task));
+  if (discipline_->admit(task, clock_now())) start(std::move(task));
 }
 
 void Endpoint::refuse(Ending ending, std::string message, Responder& responder) {

@@ -34,6 +34,7 @@ struct Description {
   std::shared_ptr<const Declaration> declaration;  // Null unless a config.pbtxt describes it.
   std::string digest;                              // Of its files, if this server runs it.
   std::vector<std::string> dropped_outputs;        // Those that the protocol cannot carry.
+  bool is_batched = false;                         // This server joins its requests.
 };
 
 // As plans and reports name a version that is not the newest.

@@ -17,8 +17,10 @@ constexpr const char* kExpiry = "Request timeout expired";
 std::string parameters_of(const Urgency& urgency, Time now) {
   std::string members(urgency.parameters);
   if (urgency.priority > 0) wire::append_parameter(members, "priority", urgency.priority);
-  if (urgency.expires < kNever) {
-    const auto left = std::chrono::ceil<std::chrono::microseconds>(urgency.expires - now);
+  Time expires = urgency.expires;
+  if (urgency.timeout > Duration::zero()) expires = std::min(expires, now + urgency.timeout);
+  if (expires < kNever) {
+    const auto left = std::chrono::ceil<std::chrono::microseconds>(expires - now);
     wire::append_parameter(members, "timeout", static_cast<uint64_t>(left.count()));
   }
   return members;

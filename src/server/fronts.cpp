@@ -16,7 +16,7 @@ std::shared_ptr<Queue> Fronts::queue_for(const Runnable& runnable,
                                          const std::string& scheduled_name,
                                          const Profiles& profiles) const {
   if (runnable.upstream) return runnable.upstream;
-  const Curves& curves = profiles.curves(runnable.planned_name, config_.devices.front().spec.name);
+  const Curves& curves = profiles.curves(runnable.planned_name, runnable.profile.front().device);
   const double profiled = shape_elements(curves.begin()->second.rows().front().shape);
   return make_model_queue(runtime_, scheduled_name, runnable.model,
                           profiled > 0 ? profiled : shape_elements(runnable.model->sample_shape()));

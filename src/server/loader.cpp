@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/profile_csv.h"
+#include "device/instance_groups.h"
 #include "server/forwarding.h"
 #include "server/plan_input.h"
 #include "util/background.h"
@@ -121,7 +122,8 @@ Runnable Loader::open_model(const ModelConfig& config) {
                           .platform = model->platform(),
                           .signature = model->signature(),
                           .max_batch_size = model->max_batch_size(),
-                          .declaration = config.declaration},
+                          .declaration = config.declaration,
+                          .is_batched = model->batches()},
           .model = model};
 }
 
@@ -161,19 +163,23 @@ void Loader::profile(Deployed& deployed, const Deployed* replaced) {
     if (!runnable.model) continue;
     for (size_t i = 0; replaced != nullptr && i < replaced->versions.size(); ++i) {
       const Runnable& old = replaced->versions[i];
-      if (old.model && run_alike(*old.model, *runnable.model)) runnable.profile = old.profile;
+      if (old.model && run_alike(*old.model, *runnable.model) &&
+          allowed_devices(old.model->config(), devices_) ==
+              allowed_devices(runnable.model->config(), devices_)) {
+        runnable.profile = old.profile;
+      }
     }
     if (runnable.profile.empty()) run([&] { runnable.profile = profile_model(*runnable.model); });
     for (ProfileRow& row : runnable.profile) row.model = runnable.planned_name;
   }
 }
 
-// On every device: the configured file's rows, and for the sizes of slice that it lacks, cached or
-// new ones.
+// On every device that the model may use: the configured file's rows, and for the sizes of slice
+// that it lacks, cached or new ones. The planner places a model only where it has rows.
 std::vector<ProfileRow> Loader::profile_model(Model& model) {
   if (!configured_) configured_ = configured_profiles(config_);
   std::vector<ProfileRow> rows;
-  for (size_t index = 0; index < devices_.size(); ++index) {
+  for (const int index : allowed_devices(model.config(), devices_)) {
     const DeviceSpec& spec = devices_[index].spec;
     const size_t first = rows.size();
     const Curves& given = configured_->curves(model.name(), spec.name);

@@ -130,6 +130,18 @@ class Run : public std::enable_shared_from_this<Run> {
   bool answered_ = false;
 };
 
+// An ensemble's output without labels of its own has those of the step that gives it.
+std::shared_ptr<const Declaration> with_stage_labels(const PipelineConfig& config,
+                                                     const Queues& queues) {
+  if (!config.declaration) return nullptr;
+  const auto declaration = std::make_shared<Declaration>(*config.declaration);
+  for (const auto& [name, source] : config.outputs) {
+    std::vector<std::string>& labels = declaration->labels[name];
+    if (labels.empty()) labels = labels_of(queues[source.stage]->declaration(), source.tensor);
+  }
+  return declaration;
+}
+
 class PipelineEndpoint : public Endpoint {
  public:
   PipelineEndpoint(const PipelineConfig& config, PipelineGraph graph, Queues queues)
@@ -139,7 +151,7 @@ class PipelineEndpoint : public Endpoint {
                   .signature = graph.signature,
                   .max_batch_size =
                       config.declaration ? config.declaration->max_batch_size.value_or(0) : 0,
-                  .declaration = config.declaration}),
+                  .declaration = with_stage_labels(config, queues)}),
         graph_(std::move(graph)),
         queues_(std::move(queues)) {}
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/instance_groups.h"
 #include "planning/input.h"
 #include "policy/governor/governor.h"
 #include "policy/planner/placements.h"
@@ -21,6 +22,35 @@ PipelineSpec local_part(const PipelineConfig& pipeline, const Deployment& deploy
     elsewhere.push_back(stage->upstream != nullptr);
   }
   return without_stages(spec, elsewhere);
+}
+
+// The planner places a model on any device for whose name it has rows, and GPUs of one kind share a
+// name. Where a model may use only some of those, each device is planned under a name of its own.
+void tell_devices_apart(const Config& config, const Deployment& deployment, PlanInput& input) {
+  std::vector<ProfileRow> renamed;
+  const auto own_name = [&](int device) {
+    return fmt::format("{} (device {})", config.devices[device].spec.name, device);
+  };
+  bool is_needed = false;
+  for (const auto& deployed : deployment.all()) {
+    for (const Runnable& version : deployed->versions) {
+      if (!version.model) continue;
+      const std::vector<int> allowed = allowed_devices(version.model->config(), config.devices);
+      for (int device = 0; device < std::ssize(config.devices); ++device) {
+        for (const ProfileRow& row : version.profile) {
+          if (row.device != config.devices[device].spec.name) continue;
+          is_needed |= std::ranges::count(allowed, device) == 0;
+          if (std::ranges::count(allowed, device) > 0)
+            renamed.emplace_back(row).device = own_name(device);
+        }
+      }
+    }
+  }
+  if (!is_needed) return;
+  for (const ProfileRow& row : renamed) input.profiles.add(row);
+  for (int device = 0; device < std::ssize(input.devices); ++device) {
+    input.devices[device].name = own_name(device);
+  }
 }
 
 }  // namespace
@@ -64,6 +94,7 @@ PlanInput plan_input_for(const Config& config, const Deployment& deployment,
     if (const auto rate = rates.find(spec->name); rate != rates.end()) spec->rate = rate->second;
   }
   if (!input.models.empty()) input.interference = read_interference(config.pairs, input.profiles);
+  if (config.devices.size() > 1) tell_devices_apart(config, deployment, input);
   return input;
 }
 

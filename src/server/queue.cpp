@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "server/queue_discipline.h"
 #include "util/clock.h"
 
 namespace cotenant {
@@ -28,6 +29,9 @@ class CountedQueue : public Queue {
 
   const std::string& name() const override { return queue_->name(); }
   const Signature& signature() const override { return queue_->signature(); }
+  const Declaration* declaration() const override {
+    return model_->description().declaration.get();
+  }
   int waiting() const override { return queue_->waiting(); }
   bool is_full() const override { return queue_->is_full(); }
   Duration budget() const override { return queue_->budget(); }
@@ -39,7 +43,7 @@ class CountedQueue : public Queue {
       model->stats().record_stage(outcome, now - arrived, now);
       done(std::move(outcome));
     };
-    queue_->submit(std::move(task));
+    if (model_->discipline().admit(task, clock_now())) queue_->submit(std::move(task));
   }
 
  private:

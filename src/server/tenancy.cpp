@@ -7,21 +7,31 @@
 namespace cotenant {
 namespace {
 
-// On the first slice that it has a profile for. Failing that, any curve will do for a few requests.
-void place_leaver(const ModelSpec& spec, Tenancy& tenancy, Plan& plan,
+// On the first slice that it has a profile for, or else on a device that it may use. Any of its
+// curves will do there for a few requests.
+void place_leaver(const ModelSpec& spec, Profiles& profiles, Plan& plan,
                   const std::vector<DeviceSpec>& devices) {
+  const auto curves_on = [&](int device) -> const Curves& {
+    return profiles.curves(spec.profile, spec_of(devices, device).name);
+  };
   for (DevicePlan& device : plan.devices) {
     for (Slice& slice : device.slices) {
-      const Curve* curve =
-          tenancy.profiles.find(spec.profile, spec_of(devices, device.device).name, slice.size);
-      if (curve != nullptr) return slice.models.push_back({spec.name});
+      if (curves_on(device.device).contains(slice.size)) return slice.models.push_back({spec.name});
     }
   }
-  const std::string& device = spec_of(devices, plan.devices.front().device).name;
-  Slice& slice = plan.devices.front().slices.front();
-  ProfileRow row = tenancy.profiles.curves(spec.profile, device).begin()->second.rows().front();
-  row.size = slice.size;
-  tenancy.profiles.add(row);
+  int allowed = 0;
+  while (curves_on(allowed).empty()) ++allowed;
+  auto device = std::ranges::find(plan.devices, allowed, &DevicePlan::device);
+  if (device == plan.devices.end()) {
+    device =
+        plan.devices.insert(device, DevicePlan{allowed, {{{spec_of(devices, allowed).units, 1}}}});
+  }
+  Slice& slice = device->slices.front();
+  for (ProfileRow row : profiles.rows()) {
+    if (row.model != spec.profile || profiles.find(row.model, row.device, slice.size)) continue;
+    row.size = slice.size;
+    profiles.add(row);
+  }
   slice.models.push_back({spec.name});
 }
 
@@ -33,7 +43,7 @@ Tenancy tenancy_of(const Deployment& deployment, const PlanInput& input) {
     for (const Runnable& version : deployed->versions)
       by_profile[version.planned_name] = version.model;
   }
-  Tenancy tenancy{with_stages(input.models, input.pipelines), input.profiles};
+  Tenancy tenancy{with_stages(input.models, input.pipelines), input.profiles, input.devices};
   for (const ModelSpec& spec : tenancy.specs)
     tenancy.models[spec.name] = {by_profile.at(spec.profile)};
   return tenancy;
@@ -55,7 +65,10 @@ std::optional<Tenancy> with_leavers(Tenancy next, const Tenancy& before, Plan& p
   }
   for (const ModelSpec& spec : before.specs) {
     std::vector<std::shared_ptr<Model>>& models = next.models[spec.name];
-    if (models.empty()) place_leaver(spec, next, plan, devices);
+    if (models.empty()) {
+      const bool stays = std::ranges::count(profiled, spec.profile) > 0;
+      place_leaver(spec, next.profiles, plan, stays ? devices : before.devices);
+    }
     const std::shared_ptr<Model>& old = before.models.at(spec.name).front();
     if (std::ranges::count(models, old) == 0) models.push_back(old);
   }

@@ -12,6 +12,7 @@ namespace cotenant {
 struct Tenancy {
   std::vector<ModelSpec> specs;  // The scheduler's models: ours, then pipelines' parts.
   Profiles profiles;
+  std::vector<DeviceSpec> devices;  // Under the names that select those profiles.
   // By those names. There are two while one is replacing the other, the new one first.
   std::map<std::string, std::vector<std::shared_ptr<Model>>> models;
 };

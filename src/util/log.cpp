@@ -1,11 +1,13 @@
 #include "util/log.h"
 
 #include <spdlog/logger.h>
+#include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
 #include <atomic>
 #include <nlohmann/json.hpp>
 
+#include "util/error.h"
 #include "util/text.h"
 
 namespace cotenant::log {
@@ -28,6 +30,16 @@ void use_json() {
   logger().set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":%v})",
                        spdlog::pattern_time_type::utc);
   writes_json = true;
+}
+
+void copy_to_file(const std::string& path) {
+  try {
+    logger().sinks().push_back(std::make_shared<spdlog::sinks::basic_file_sink_mt>(path));
+  } catch (const spdlog::spdlog_ex& error) {
+    throw InputError("--log-file: {}", error.what());
+  }
+  logger().sinks().back()->set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
+  logger().flush_on(spdlog::level::info);
 }
 
 void write(Level level, const std::string& message) {

@@ -13,6 +13,9 @@ enum class Level { kInfo, kWarning, kError };
 // From now on each line is a JSON object with `time`, `level` and `message`.
 void use_json();
 
+// From now on lines are also appended to this file. Call it before use_json(). Throws InputError.
+void copy_to_file(const std::string& path);
+
 void write(Level level, const std::string& message);
 
 template <typename... Args>

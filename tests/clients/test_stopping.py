@@ -1,12 +1,14 @@
 """SIGTERM drains both transports."""
 
+import http.client
 import queue
 import time
 
 import grpc
 import pytest
+from frames import Frames, prefixed
 from serving import ONE_STREAM, blocked
-from stock import ROW, TRANSPORTS, Client, channel_to, raw_connection, stub_on
+from stock import ROW, TRANSPORTS, Client, address, channel_to, raw_connection, stub_on
 from test_grpc import X, request
 
 from harness.product import wait_until
@@ -45,6 +47,30 @@ def test_accepted_requests_finish_and_late_ones_are_told_to_go_elsewhere(serve, 
     with pytest.raises(grpc.RpcError) as caught:
         next(stream)
     assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
+
+
+def test_clients_are_sent_away_while_their_requests_are_still_served(serve, stack):
+    server = serve("double", server={"unready_delay_s": 600})
+    stack.callback(server.process.kill)
+    kept = http.client.HTTPConnection(address(server, "http"), timeout=10)
+    stack.callback(kept.close)
+
+    def connection_header():
+        kept.request("GET", "/v2/models/double")
+        with kept.getresponse() as reply:
+            assert reply.status == 200 and reply.read()
+            return reply.headers["Connection"]
+
+    assert connection_header() == "keep-alive"
+    frames = stack.enter_context(Frames(server))
+    server.process.terminate()
+    frames.until(lambda: frames.goodbyes)
+    assert connection_header() == "close"
+    # It goes out before the acknowledgement of the GOAWAY would, as a call that crossed it does.
+    acknowledgement = frames.http2.data_to_send()
+    frames.send(call := frames.open("ModelInfer"), prefixed(request(X).SerializeToString()))
+    frames.socket.sendall(frames.http2.data_to_send() + acknowledgement)
+    assert frames.outcome(call).status == (0, "")
 
 
 def test_idle_connections_and_streams_do_not_delay_the_exit(serve, stack):

@@ -50,6 +50,7 @@ class Call::Turn : public Caller, public std::enable_shared_from_this<Turn> {
     received = clock_now();
     deadline = call_->headers_.deadline;
     forwarded = call_->headers_.forwarded;
+    sender = call_->settings_.sender;
   }
 
   // One that ends the call, and asks nothing.

@@ -8,10 +8,11 @@
 
 namespace cotenant::rpc {
 
-// What a server's calls share.
+// What a connection's calls share.
 struct Settings {
   api::Protocol& protocol;
   bool compresses = false;  // Inference's replies, for clients that accept it.
+  api::Sender sender;
 };
 
 // One gRPC call, from its request's bytes to its reply's. A stream's requests run side by side, so
@@ -68,7 +69,7 @@ class Call : public std::enable_shared_from_this<Call> {
   void stop_reading();
   void refuse(Status status);
 
-  const Settings& settings_;
+  const Settings settings_;  // A call may outlive its connection.
   net::Loop& loop_;
   std::function<void()> on_change_;
   Headers headers_;

@@ -71,7 +71,7 @@ Reply reply_of(std::string message) { return {.message = {Piece{std::move(messag
 
 void call_plain(const PlainMethod& method, const Protocol& protocol, const Bytes& request,
                 const std::shared_ptr<Caller>& caller) {
-  method.call(protocol, joined(request.fragments), caller->forwarded, [caller](Answer answer) {
+  method.call(protocol, joined(request.fragments), *caller, [caller](Answer answer) {
     caller->answer(answer.code == Code::kOk ? reply_of(std::move(answer.text))
                                             : Reply{status_of(answer)});
   });

@@ -24,6 +24,7 @@ class Caller {
   Time received{0};
   Time deadline = kNever;
   bool forwarded = false;
+  api::Sender sender;
 };
 
 struct Method {

@@ -41,13 +41,13 @@ Answer verdict(void (Response::*set)(bool), bool yes) {
 // The requests about one model all have these two fields.
 template <typename Request>
 Answer about_model(Answer (Protocol::*ask)(const ModelName&) const, const Protocol& protocol,
-                   std::string_view input, bool forwarded) {
+                   std::string_view input, const Caller& caller) {
   const auto request = parsed<Request>(input);
-  return (protocol.*ask)({request.name(), request.version(), forwarded});
+  return (protocol.*ask)({request.name(), request.version(), caller.forwarded});
 }
 
 template <typename Request, typename Response, auto change, auto set_done>
-void change_model(const Protocol& protocol, std::string_view input, bool /*forwarded*/,
+void change_model(const Protocol& protocol, std::string_view input, const Caller& caller,
                   const Done& done) {
   const auto request = parsed<Request>(input);
   wire::RepositoryRequest body;
@@ -56,7 +56,7 @@ void change_model(const Protocol& protocol, std::string_view input, bool /*forwa
   }
   const bool from_kserve = request.model_name().empty();
   const std::string name = from_kserve ? request.repository_name() : request.model_name();
-  (protocol.*change)(name, body, [done, name, from_kserve](Answer answer) {
+  (protocol.*change)(caller.sender, name, body, [done, name, from_kserve](Answer answer) {
     if (answer.code != Code::kOk) return done(std::move(answer));
     Response response;
     if (from_kserve) {
@@ -83,7 +83,7 @@ std::string health_reply(HealthCheckResponse::ServingStatus health) {
   return response.SerializeAsString();
 }
 
-void check_health(const Protocol& protocol, std::string_view input, bool /*forwarded*/,
+void check_health(const Protocol& protocol, std::string_view input, const Caller& /*caller*/,
                   const Done& done) {
   const std::string subject = parsed<HealthCheckRequest>(input).service();
   const HealthCheckResponse::ServingStatus health = health_of(protocol, subject);
@@ -99,41 +99,45 @@ const std::vector<PlainMethod>& plain_methods() {
   static const std::vector<PlainMethod> kMethods = {
       {"/grpc.health.v1.Health/Check", true, check_health},
       {"/inference.GRPCInferenceService/ServerLive", true,
-       [](const Protocol&, std::string_view, bool, const Done& done) {
+       [](const Protocol&, std::string_view, const Caller&, const Done& done) {
          done(verdict(&ServerLiveResponse::set_live, true));
        }},
       {"/inference.GRPCInferenceService/ServerReady", true,
-       [](const Protocol& protocol, std::string_view, bool, const Done& done) {
+       [](const Protocol& protocol, std::string_view, const Caller&, const Done& done) {
          done(verdict(&ServerReadyResponse::set_ready, protocol.service().is_ready()));
        }},
       {"/inference.GRPCInferenceService/ServerMetadata", false,
-       [](const Protocol&, std::string_view, bool, const Done& done) {
-         done(converted<ServerMetadataResponse>(Protocol::server_metadata()));
+       [](const Protocol& protocol, std::string_view, const Caller&, const Done& done) {
+         done(converted<ServerMetadataResponse>(protocol.server_metadata()));
        }},
       {"/inference.GRPCInferenceService/ModelReady", false,
-       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
+       [](const Protocol& protocol, std::string_view input, const Caller& caller,
+          const Done& done) {
          const Answer answer =
-             about_model<ModelReadyRequest>(&Protocol::model_ready, protocol, input, forwarded);
+             about_model<ModelReadyRequest>(&Protocol::model_ready, protocol, input, caller);
          done(verdict(&ModelReadyResponse::set_ready, answer.code == Code::kOk));
        }},
       {"/inference.GRPCInferenceService/ModelMetadata", false,
-       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
+       [](const Protocol& protocol, std::string_view input, const Caller& caller,
+          const Done& done) {
          done(converted<ModelMetadataResponse>(about_model<ModelMetadataRequest>(
-             &Protocol::model_metadata, protocol, input, forwarded)));
+             &Protocol::model_metadata, protocol, input, caller)));
        }},
       {"/inference.GRPCInferenceService/ModelConfig", false,
-       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
+       [](const Protocol& protocol, std::string_view input, const Caller& caller,
+          const Done& done) {
          done(converted<ModelConfigResponse>(
-             about_model<ModelConfigRequest>(&Protocol::model_config, protocol, input, forwarded),
+             about_model<ModelConfigRequest>(&Protocol::model_config, protocol, input, caller),
              "config"));
        }},
       {"/inference.GRPCInferenceService/ModelStatistics", false,
-       [](const Protocol& protocol, std::string_view input, bool forwarded, const Done& done) {
-         done(converted<ModelStatisticsResponse>(about_model<ModelStatisticsRequest>(
-             &Protocol::statistics, protocol, input, forwarded)));
+       [](const Protocol& protocol, std::string_view input, const Caller& caller,
+          const Done& done) {
+         done(converted<ModelStatisticsResponse>(
+             about_model<ModelStatisticsRequest>(&Protocol::statistics, protocol, input, caller)));
        }},
       {"/inference.GRPCInferenceService/RepositoryIndex", false,
-       [](const Protocol& protocol, std::string_view input, bool, const Done& done) {
+       [](const Protocol& protocol, std::string_view input, const Caller&, const Done& done) {
          protocol.index(parsed<RepositoryIndexRequest>(input).ready(), [done](Answer answer) {
            done(converted<RepositoryIndexResponse>(std::move(answer), "models"));
          });

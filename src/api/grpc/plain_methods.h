@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/protocol/protocol.h"
+#include "api/grpc/methods.h"
 
 namespace cotenant::rpc {
 
@@ -9,7 +9,7 @@ namespace cotenant::rpc {
 struct PlainMethod {
   const char* path;
   bool is_probe;  // It needs no token.
-  void (*call)(const api::Protocol& protocol, std::string_view request, bool forwarded,
+  void (*call)(const api::Protocol& protocol, std::string_view request, const Caller& caller,
                const api::Protocol::Done& done);
 };
 const std::vector<PlainMethod>& plain_methods();

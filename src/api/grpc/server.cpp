@@ -4,6 +4,7 @@
 #include <boost/asio/detached.hpp>
 #include <boost/asio/post.hpp>
 #include <condition_variable>
+#include <future>
 #include <mutex>
 
 #include "api/grpc/session.h"
@@ -53,6 +54,9 @@ class Intake {
 
 class Connection;
 
+// Each connection holds it until its client has acknowledged a GOAWAY.
+using Receipt = std::shared_ptr<std::promise<void>>;
+
 // What a port's connections share.
 struct Shared {
   Settings settings;
@@ -60,7 +64,8 @@ struct Shared {
 
   std::mutex mutex;
   std::condition_variable emptied;
-  std::map<const Connection*, std::function<void()>> connections;  // With how to say goodbye.
+  std::map<const Connection*, std::function<void(Receipt)>>
+      connections;  // With how to say goodbye.
 };
 
 // Carries a session's bytes, and ends it when its client is idle or gone.
@@ -70,8 +75,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
       : shared_(shared),
         limits_(shared.settings.protocol.limits()),
         channel_(std::make_shared<net::Channel>(std::move(socket), limits_)),
-        session_(shared.settings, loop, [this] { flush(); }),
-        watchdog_(channel_->executor()) {}
+        settings_(shared.settings),
+        session_(settings_, loop, [this] { flush(); }),
+        watchdog_(channel_->executor()),
+        retires_at_(clock_now() + settings_.protocol.options().max_grpc_connection_age) {
+    settings_.sender.peer = channel_->peer();
+  }
 
   ~Connection() {
     const std::lock_guard lock(shared_.mutex);
@@ -95,9 +104,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     self->close();
   }
 
-  void say_goodbye() {
+  void say_goodbye(Receipt receipt) {
     if (is_closed_) return;
+    if (!session_.awaits_pong()) asked_at_ = clock_now();
     session_.say_goodbye();
+    if (session_.has_been_greeted() && session_.awaits_pong()) receipt_ = std::move(receipt);
     flush();
   }
 
@@ -109,6 +120,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const bool had_calls = session_.has_calls();
     if (!session_.hear(intake_.take(count), intake_.owner())) return false;
     if (had_calls != session_.has_calls()) changed_at_ = clock_now();
+    if (!session_.awaits_pong()) receipt_.reset();
     if (session_.has_output()) flush();
     return true;
   }
@@ -151,6 +163,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void close() {
     is_closed_ = true;
+    receipt_.reset();
     session_.cancel_calls();
     channel_->close();
   }
@@ -166,13 +179,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // stopped reading, or has vanished, does not answer.
   void watch() {
     const Time now = clock_now();
+    if (now >= retires_at_) {
+      retires_at_ = kNever;
+      say_goodbye(nullptr);
+    }
     if (now >= patience_ends()) {
       if (awaits_answer()) return close();
       session_.has_calls() ? session_.ping() : session_.say_goodbye();
       asked_at_ = now;
       flush();
     }
-    watchdog_.expires_after(std::min(patience_ends() - now, limits_.idle_timeout));
+    watchdog_.expires_after(
+        std::min({patience_ends() - now, retires_at_ - now, limits_.idle_timeout}));
     watchdog_.async_wait([weak = weak_from_this()](boost::system::error_code cancelled) {
       const std::shared_ptr<Connection> self = weak.lock();
       if (!cancelled && self && !self->is_closed_) self->watch();
@@ -182,6 +200,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Shared& shared_;
   const ServerConfig& limits_;
   std::shared_ptr<net::Channel> channel_;
+  Settings settings_;
   Session session_;
   Intake intake_;
   Output output_;
@@ -191,6 +210,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::steady_timer watchdog_;
   Time asked_at_ = clock_now();  // For a greeting, or by a ping.
   Time changed_at_{0};           // From no calls to some, or back.
+  Time retires_at_;
+  Receipt receipt_;
 };
 
 void accept(Shared& shared, tcp::socket socket, net::Loop& loop) {
@@ -202,9 +223,10 @@ void accept(Shared& shared, tcp::socket socket, net::Loop& loop) {
   auto connection = std::make_shared<Connection>(std::move(socket), shared, loop);
   {
     const std::lock_guard again(shared.mutex);
-    shared.connections[connection.get()] = [&loop, weak = std::weak_ptr(connection)] {
-      loop.post([weak] {
-        if (const std::shared_ptr<Connection> living = weak.lock()) living->say_goodbye();
+    shared.connections[connection.get()] = [&loop,
+                                            weak = std::weak_ptr(connection)](Receipt receipt) {
+      loop.post([weak, receipt = std::move(receipt)] {
+        if (const std::shared_ptr<Connection> living = weak.lock()) living->say_goodbye(receipt);
       });
     };
   }
@@ -212,7 +234,7 @@ void accept(Shared& shared, tcp::socket socket, net::Loop& loop) {
 }
 
 net::TlsContext tls_for(const api::Protocol& protocol) {
-  net::TlsContext context = net::make_tls_context(protocol.access().tls);
+  net::TlsContext context = net::make_tls_context(protocol.access().grpc_tls);
   if (context) net::offer_http2(context.get());
   return context;
 }
@@ -221,7 +243,7 @@ net::TlsContext tls_for(const api::Protocol& protocol) {
 
 struct Server::State {
   State(api::Protocol& protocol, const Descriptor& listener, bool compresses)
-      : shared{{protocol, compresses}, tls_for(protocol)},
+      : shared{{protocol, compresses, {net::is_exposed(listener.get())}}, tls_for(protocol)},
         port(listener, "grpc", net::Port::loops_for_inference(),
              std::bind_front(accept, std::ref(shared))) {}
 
@@ -232,10 +254,21 @@ struct Server::State {
 Server::Server(api::Protocol& protocol, const Descriptor& listener, bool compresses)
     : state_(std::make_unique<State>(protocol, listener, compresses)) {}
 
+void Server::send_goaway() const {
+  auto receipt = std::make_shared<std::promise<void>>();
+  const std::future<void> all_let_go = receipt->get_future();
+  {
+    const std::lock_guard lock(state_->shared.mutex);
+    for (const auto& [connection, say_goodbye] : state_->shared.connections) say_goodbye(receipt);
+  }
+  receipt.reset();
+  all_let_go.wait_for(kGoodbye);
+}
+
 Server::~Server() {
   Shared& shared = state_->shared;
   std::unique_lock lock(shared.mutex);
-  for (const auto& [connection, say_goodbye] : shared.connections) say_goodbye();
+  for (const auto& [connection, say_goodbye] : shared.connections) say_goodbye(nullptr);
   shared.emptied.wait_for(lock, kGoodbye, [&] { return shared.connections.empty(); });
 }
 

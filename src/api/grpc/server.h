@@ -16,6 +16,10 @@ class Server {
   // The service must have stopped, so that it holds no request of this server's.
   ~Server();
 
+  // Sends GOAWAY on every connection, and waits a moment for the clients to acknowledge it. The
+  // calls that they began before they heard it have then arrived.
+  void send_goaway() const;
+
  private:
   struct State;
   std::unique_ptr<State> state_;

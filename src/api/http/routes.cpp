@@ -1,10 +1,10 @@
 #include "api/http/routes.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "server/reports.h"
 #include "util/text.h"
+#include "util/url.h"
 #include "wire/json_text.h"
 
 namespace cotenant::http {
@@ -16,23 +16,6 @@ using api::Protocol;
 
 // The protocol answers "no" to a health check with a 4xx.
 constexpr int kUnhealthy = 400;
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = text[i];
-    if (byte == '%' && i + 2 < text.size()) {
-      const char* digits = &text[i + 1];
-      unsigned char value = 0;
-      if (std::from_chars(digits, digits + 2, value, 16).ptr == digits + 2) {
-        byte = value;
-        i += 2;
-      }
-    }
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
-}
 
 std::string query_value(std::string query, std::string_view key) {
   std::ranges::replace(query, '+', ' ');
@@ -167,9 +150,9 @@ std::optional<Reply> route_repository(const Protocol& protocol, const Request& r
   if (is_index) {
     protocol.index(body.only_ready, done);
   } else if (is_load) {
-    protocol.load(request.path[3], body, done);
+    protocol.load(request.sender, request.path[3], body, done);
   } else {
-    protocol.unload(request.path[3], body, done);
+    protocol.unload(request.sender, request.path[3], body, done);
   }
   return std::nullopt;
 }
@@ -192,8 +175,8 @@ std::optional<Reply> page_at(const Protocol& protocol, const Request& request) {
     const bool ready = service.is_ready();
     return Reply{ready ? 200 : kUnhealthy, {fmt::format(R"({{"live":true,"ready":{}}})", ready)}};
   }
-  if (is_at(request, {"v2"})) return reply_for(Protocol::server_metadata());
-  if (is_at(request, {"metrics"})) {
+  if (is_at(request, {"v2"})) return reply_for(protocol.server_metadata());
+  if (is_at(request, {"metrics"}) && protocol.options().serves_metrics) {
     return Reply{200, {prometheus_metrics(service)}, "text/plain; version=0.0.4; charset=utf-8"};
   }
   if (is_at(request, {"cotenant", "status"})) return Reply{200, {status_json(service)}};
@@ -203,8 +186,8 @@ std::optional<Reply> page_at(const Protocol& protocol, const Request& request) {
 
 std::optional<Reply> dispatch(const Protocol& protocol, Request& request, const Send& send) {
   if (request.is_compressed) {
-    const auto plain = wire::decompress(request.body.view(), protocol.limits().max_body);
-    if (!plain) return too_large(protocol.limits());
+    const auto plain = wire::decompress(request.body.view(), largest_body(protocol));
+    if (!plain) return too_large(protocol);
     request.body = wire::BodyBuffer::holding(*plain, request.json_length.value_or(0));
   }
   if (starts_with(request, {"v2", "models", "*"})) return route_model(protocol, request, send);
@@ -228,6 +211,10 @@ void Request::set_target(std::string_view target) {
 
 bool Request::is_probe() const { return is_get() && is_at(*this, {"v2", "health", "*"}); }
 
+bool Request::may_change_models() const {
+  return starts_with(*this, {"v2", "repository", "models"});
+}
+
 Reply error_reply(int status, std::string_view message) {
   return {.status = status,
           .body = {wire::error_body(message)},
@@ -236,9 +223,15 @@ Reply error_reply(int status, std::string_view message) {
                                           : ""};
 }
 
-Reply too_large(const ServerConfig& limits) {
-  return error_reply(413, fmt::format("the body is over the {} that server.max_body allows",
-                                      format_bytes(limits.max_body)));
+uint64_t largest_body(const Protocol& protocol) {
+  return protocol.options().max_http_body.value_or(protocol.limits().max_body);
+}
+
+Reply too_large(const Protocol& protocol) {
+  const char* limit =
+      protocol.options().max_http_body ? "--http-max-input-size" : "server.max_body";
+  return error_reply(413, fmt::format("the body is over the {} that {} allows",
+                                      format_bytes(largest_body(protocol)), limit));
 }
 
 void route(const Protocol& protocol, Routes routes, Request& request, const Send& send) {

@@ -22,6 +22,7 @@ struct Request {
   std::string query;
   bool forwarded = false;
   bool from_web_page = false;
+  api::Sender sender;  // Known only if may_change_models().
   std::optional<size_t> json_length;
   wire::BodyBuffer body;
   bool is_compressed = false;
@@ -33,6 +34,8 @@ struct Request {
 
   // What an orchestrator asks, with no token.
   bool is_probe() const;
+
+  bool may_change_models() const;
 
   bool is_slow_to_decode() const {
     return is_compressed || json_length.value_or(body.view().size()) > kQuickBytes;
@@ -48,7 +51,8 @@ struct Reply {
 };
 
 Reply error_reply(int status, std::string_view message);
-Reply too_large(const ServerConfig& limits);
+uint64_t largest_body(const api::Protocol& protocol);
+Reply too_large(const api::Protocol& protocol);
 
 // Calls `send` exactly once: at once, or later from another thread. The request must live till
 // then.

@@ -37,6 +37,7 @@ struct Shared {
   api::Protocol& protocol;
   Routes routes;
   net::TlsContext tls;
+  bool is_exposed;
   std::atomic<int> connections = 0;
 };
 
@@ -109,7 +110,7 @@ class Connection {
     channel_->begin_transfer();
     Parser parser;
     parser.header_limit(kLargestHeader);
-    parser.body_limit(limits_.max_body);
+    parser.body_limit(largest_body(port_.protocol));
     api::Protocol::Hold hold;
     Request request;
     std::optional<Reply> refusal;
@@ -130,7 +131,7 @@ class Connection {
     request.received = clock_now();
     channel_->stop_waiting();
     const Reply reply = co_await answer(request);
-    const bool keep_alive = parser.keep_alive() && !is_surplus_;
+    const bool keep_alive = parser.keep_alive() && !is_surplus_ && port_.protocol.keeps_alive();
     const wire::Coding coding = reply.may_compress
                                     ? wire::preferred_coding(parser.get()[field::accept_encoding])
                                     : wire::Coding::kIdentity;
@@ -152,7 +153,7 @@ class Connection {
     buffer_.consume(parser.put(buffer_.data(), code));
     if (!code) return true;
     if (code == error::need_more && buffer_.size() <= kLargestHeader) return false;
-    if (code == error::body_limit) throw Unread{too_large(limits_)};
+    if (code == error::body_limit) throw Unread{too_large(port_.protocol)};
     if (code == error::header_limit || code == error::need_more) {
       throw Unread{error_reply(431, "the headers are over 64 KiB")};
     }
@@ -166,6 +167,7 @@ class Connection {
     if (!request.is_probe() || !parser.is_done()) admit(header[field::authorization]);
     request.forwarded = header.contains(kForwardedHeader);
     request.from_web_page = header.contains(field::origin);
+    if (request.may_change_models()) request.sender = {port_.is_exposed, channel_->peer()};
     if (const auto length = header.find(wire::kJsonLengthHeader); length != header.end()) {
       const std::optional<int64_t> value = parse_integer(length->value());
       if (!value || *value < 0) {
@@ -298,7 +300,8 @@ void accept(Shared& port, tcp::socket socket, net::Loop& loop) {
 struct Server::State {
   State(api::Protocol& protocol, Routes routes, const Descriptor& listener)
       : shared{protocol, routes,
-               routes == Routes::kAll ? net::make_tls_context(protocol.access().tls) : nullptr},
+               routes == Routes::kAll ? net::make_tls_context(protocol.access().tls) : nullptr,
+               net::is_exposed(listener.get())},
         port(listener, routes == Routes::kAll ? "http" : "metrics",
              routes == Routes::kAll ? net::Port::loops_for_inference() : 1,
              std::bind_front(accept, std::ref(shared))) {}

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "api/net/peer.h"
 #include "api/net/tls.h"
 #include "config/server_config.h"
 
@@ -47,6 +48,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   // For any thread.
   bool has_hung_up();
+
+  api::Peer peer() { return peer_of(socket_.native_handle()); }
 
   asio::any_io_executor executor() { return socket_.get_executor(); }
 

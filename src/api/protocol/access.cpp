@@ -21,6 +21,15 @@ bool Access::admits(std::string_view authorization) const {
   return difference == 0;
 }
 
+std::string Access::refusal_to_change(Sender sender) const {
+  if (!why_no_changes.empty()) return why_no_changes;
+  if (sender.on_exposed_port && !allows_remote_changes) return kNoRemoteChanges;
+  if (!token.empty() || sender.peer == Peer::kOwner) return "";
+  if (sender.peer == Peer::kRemote && sender.on_exposed_port) return "";
+  return "without a token, only the server's user and root may load or unload models; see "
+         "--token-file";
+}
+
 std::string read_token(const std::filesystem::path& file) {
   const std::string text = read_text_file(file);
   const size_t first = text.find_first_not_of(" \t\n");

@@ -17,7 +17,7 @@ Answer answer_with(const Json& body) { return {.text = json_text(body)}; }
 
 std::string config_of(const Description& model) {
   return config_reply_json({model.spec.name, model.platform, model.signature, model.max_batch_size,
-                            model.declaration.get()});
+                            model.declaration.get(), model.is_batched});
 }
 
 // An optional input that no configuration declares is a weight, which clients should not send.
@@ -89,9 +89,9 @@ Answer index_of(const Catalog& catalog, bool only_ready) {
 
 }  // namespace
 
-Answer Protocol::server_metadata() {
+Answer Protocol::server_metadata() const {
   return answer_with(
-      {{"name", "cotenant"},
+      {{"name", options_.server_name},
        {"version", COTENANT_VERSION},
        {"extensions",
         {"binary_tensor_data", "classification", "model_configuration", "model_repository",

@@ -77,11 +77,10 @@ void Protocol::infer(const ModelName& model, Time received, Time deadline,
     return endpoint.refuse(failure.code == Code::kInvalid ? Ending::kInvalid : Ending::kFailed,
                            std::move(failure.text), *call);
   }
-  if (request.timeout > Duration(0)) deadline = std::min(deadline, received + request.timeout);
   call->form_ = std::move(request.reply);
   call->own_parameters_ = std::move(request.own_parameters);
   endpoint.infer(std::move(request.inputs), call->form_.outputs, received,
-                 {request.priority, deadline, call->own_parameters_}, call);
+                 {request.priority, deadline, call->own_parameters_, request.timeout}, call);
 }
 
 Lookup Protocol::describe(const ModelName& model) const {
@@ -109,23 +108,25 @@ Protocol::Hold Protocol::hold() {
   return held;
 }
 
-std::optional<Answer> Protocol::refusal_to_change() const {
-  if (!access_.why_no_changes.empty()) return Answer{Code::kForbidden, access_.why_no_changes};
+std::optional<Answer> Protocol::refusal_to_change(Sender sender) const {
+  if (std::string why = access_.refusal_to_change(sender); !why.empty()) {
+    return Answer{Code::kForbidden, std::move(why)};
+  }
   if (!service_.is_accepting()) return Answer{Code::kUnavailable, kStopping};
   return std::nullopt;
 }
 
-void Protocol::load(const std::string& name, const wire::RepositoryRequest& request,
+void Protocol::load(Sender sender, const std::string& name, const wire::RepositoryRequest& request,
                     const Done& done) const {
-  if (const std::optional<Answer> refusal = refusal_to_change()) return done(*refusal);
+  if (const std::optional<Answer> refusal = refusal_to_change(sender)) return done(*refusal);
   service_.load(name, request.config, [done](const std::exception_ptr& error) {
     done(error ? failure_of(error) : Answer{.text = "{}"});
   });
 }
 
-void Protocol::unload(const std::string& name, const wire::RepositoryRequest& request,
-                      const Done& done) const {
-  if (const std::optional<Answer> refusal = refusal_to_change()) return done(*refusal);
+void Protocol::unload(Sender sender, const std::string& name,
+                      const wire::RepositoryRequest& request, const Done& done) const {
+  if (const std::optional<Answer> refusal = refusal_to_change(sender)) return done(*refusal);
   service_.unload(name, request.with_stages, [done](const std::exception_ptr& error) {
     done(error ? failure_of(error) : Answer{.text = "{}"});
   });

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "api/protocol/access.h"
+#include "api/protocol/options.h"
 #include "server/service.h"
 #include "wire/request.h"
 
@@ -59,17 +60,19 @@ class InferCall : public Responder {
 // Thread-safe.
 class Protocol {
  public:
-  Protocol(Service& service, Access access) : service_(service), access_(std::move(access)) {}
+  Protocol(Service& service, Access access, Options options)
+      : service_(service), access_(std::move(access)), options_(std::move(options)) {}
 
   Service& service() const { return service_; }
   const Access& access() const { return access_; }
+  const Options& options() const { return options_; }
   const ServerConfig& limits() const { return service_.config().server; }
 
   // Past `deadline` the client no longer waits.
   void infer(const ModelName& model, Time received, Time deadline,
              const std::shared_ptr<InferCall>& call) const;
 
-  static Answer server_metadata();
+  Answer server_metadata() const;
   Answer model_ready(const ModelName& model) const;  // kOk if it is.
   Answer model_metadata(const ModelName& model) const;
   Answer model_config(const ModelName& model) const;
@@ -78,9 +81,9 @@ class Protocol {
   // Each calls `done` once: at once, or later from another thread.
   using Done = std::function<void(Answer)>;
   void index(bool only_ready, const Done& done) const;
-  void load(const std::string& name, const wire::RepositoryRequest& request,
+  void load(Sender sender, const std::string& name, const wire::RepositoryRequest& request,
             const Done& done) const;
-  void unload(const std::string& name, const wire::RepositoryRequest& request,
+  void unload(Sender sender, const std::string& name, const wire::RepositoryRequest& request,
               const Done& done) const;
 
   // A stop waits for a request for as long as its hold lives. One that begins after the server has
@@ -92,14 +95,20 @@ class Protocol {
   Hold hold();
   bool is_held() const { return holds_ > 0; }
 
+  // Once the server begins to stop, each reply ends its connection.
+  void end_keep_alive() { keeps_alive_ = false; }
+  bool keeps_alive() const { return keeps_alive_ && service_.is_accepting(); }
+
  private:
   Lookup describe(const ModelName& model) const;
   Answer absent(const Lookup& lookup) const;
-  std::optional<Answer> refusal_to_change() const;
+  std::optional<Answer> refusal_to_change(Sender sender) const;
 
   Service& service_;
   Access access_;
+  Options options_;
   std::atomic<int> holds_ = 0;
+  std::atomic<bool> keeps_alive_ = true;
 };
 
 // The refusal of a route or a method, if its name is of an extension that this server lacks.

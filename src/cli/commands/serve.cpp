@@ -2,6 +2,7 @@
 
 #include "cli/serving.h"
 #include "cli/triton_flags.h"
+#include "device/instance_groups.h"
 #include "device/resolve.h"
 #include "job/protocol/channel.h"
 #include "util/log.h"
@@ -17,7 +18,7 @@ std::vector<std::filesystem::path> model_files(
     for (const std::string& name : source->names()) {
       try {
         for (const ModelConfig& model : source->define(name, "").versions) {
-          if (!model.path.empty()) files.push_back(model.path);
+          if (!model.path.empty() && !asks_only_for_cores(model)) files.push_back(model.path);
         }
       } catch (const InputError&) {
         continue;
@@ -40,16 +41,16 @@ class Serve : public Command {
         .one_of({"text", "json", "default", "ISO8601"});
     arguments.add("--exit-timeout-secs", drain_s_, "Stands in for server.drain_timeout_s")
         .range(0, 1e6);
-    add_switch(arguments, "--allow-http", allow_http_, "").hidden();
-    add_switch(arguments, "--allow-grpc", allow_grpc_, "").hidden();
-    arguments.add("--http-address,--grpc-address,--metrics-address", addresses_, "").hidden();
+    arguments.add("--log-file", log_file_, "Append the log to this file as well").shown_as("FILE");
+    ports_.declare(arguments);
     node_.declare(arguments);
-    ignored_.declare(arguments);
+    unheeded_.declare(arguments);
   }
 
   int run() override {
     // A log or a cache that meets the limit on a file's size must not end the server.
     std::signal(SIGXFSZ, SIG_IGN);
+    if (log_file_) log::copy_to_file(*log_file_);
     if (log_format_ != "json") return serve();
     log::use_json();
     try {
@@ -87,27 +88,17 @@ class Serve : public Command {
 
   api::ListenFlags listen_flags() const {
     api::ListenFlags flags = listen_;
-    for (const std::string& address : addresses_) {
-      if (address != addresses_.front()) {
-        throw InputError(
-            "--http-address, --grpc-address and --metrics-address must be the same; it is --host "
-            "here");
-      }
-      flags.host = address;
-    }
-    flags.http = is_on(allow_http_, true);
-    flags.grpc = is_on(allow_grpc_, true);
-    if (!flags.http && !flags.grpc)
-      throw InputError("--allow-http and --allow-grpc cannot both be false");
+    ports_.apply(flags);
     flags.why_no_changes = models_.why_no_changes();
     return flags;
   }
 
   int serve() const {
+    unheeded_.check();
     Config config = read_configuration();
-    ignored_.warn();
     const ServingChoices choices{service_options(config), listen_flags(), models_, node_};
     resolve_real_devices(config, [&] { return model_files(choices.service.sources); });
+    if (models_.names_repository() && !node_.enabled()) add_cores_on_request(config);
     return supervise(config, choices.service.socket,
                      [&](const Config& opened, const Supervision& supervision) {
                        serve_until_signalled(opened, choices, supervision);
@@ -122,11 +113,10 @@ class Serve : public Command {
   std::optional<std::string> plan_;
   std::string log_format_ = "text";
   std::optional<double> drain_s_;
-  std::optional<std::string> allow_http_;
-  std::optional<std::string> allow_grpc_;
-  std::vector<std::string> addresses_;
+  std::optional<std::string> log_file_;
+  PortFlags ports_;
   cluster::NodeFlags node_;
-  IgnoredFlags ignored_;
+  UnheededFlags unheeded_;
 };
 
 const Registration kServe("serve", "Serve models within their SLOs, and govern training jobs",

@@ -67,6 +67,17 @@ TEST(Dispatch, ALowerRankGoesFirstWithinItsModel) {
   for (const uint64_t id : {3, 2, 4, 1}) EXPECT_EQ(ids_of(rig.run_batch()), Ids{id});
 }
 
+TEST(Dispatch, ADelayedRequestGoesBehindItsRankAndAheadOfTheNext) {
+  Rig rig;
+  const int model = rig.add({}, 1, 1, 0);
+  rig.submit(model, {.rank = 4});
+  rig.submit(model, {.rank = 2, .delayed_at = rig.now + 1ms});
+  rig.submit(model, {.rank = 2, .delayed_at = rig.now + 1s});
+  rig.now += 2ms;
+  for (const uint64_t id : {3, 2, 1}) EXPECT_EQ(ids_of(rig.run_batch()), Ids{id});
+  EXPECT_EQ(rig.scheduler().waiting(model), 0);
+}
+
 TEST(Dispatch, ARequestTimesOutWhereverItStandsInTheQueue) {
   Rig rig;
   const int model = rig.add({}, 8, 1, 0);

@@ -10,7 +10,9 @@ namespace {
 
 using namespace std::chrono_literals;
 using ::testing::ElementsAre;
+using ::testing::FieldsAre;
 using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
 
 class Repository : public ::testing::Test {
  protected:
@@ -97,12 +99,12 @@ model_transaction_policy { decoupled: false })" +
   EXPECT_FALSE(read.spec.slo_ms);
 }
 
-TEST_F(Repository, ParametersAndTheQueuePolicyAreSettings) {
+TEST_F(Repository, ParametersAreSettingsAndDefaultBoundsMakeWayForTheQueuePolicy) {
   const std::string policy =
       "max_batch_size: 16 dynamic_batching { default_queue_policy { max_queue_size: 7 "
       "default_timeout_microseconds: 2500 } }\n";
   EXPECT_EQ(model(policy).spec.max_queue, 7);
-  EXPECT_EQ(model(policy).spec.max_wait, 2500us);
+  EXPECT_EQ(model(policy).spec.max_wait, 30s + 2500us);
   EXPECT_EQ(model(policy + parameter("upstream", "localhost:9")).spec.max_wait, 30s);
   const ModelConfig read = model(
       policy + parameter("max_queue", "9") + parameter("max_batch", " 4 ") +
@@ -111,6 +113,52 @@ TEST_F(Repository, ParametersAndTheQueuePolicyAreSettings) {
   EXPECT_EQ(read.spec.max_batch, 4);
   EXPECT_EQ(read.sample_inputs, folder.path() / "m/in #1.json");
   EXPECT_THAT(read.pad.value_or(PadConfig()).buckets, ElementsAre(8, 32));
+}
+
+TEST_F(Repository, EachPriorityLevelHasItsQueuePolicy) {
+  const ModelConfig read = model(R"(dynamic_batching { priority_levels: 3 default_priority_level: 2
+default_queue_policy { max_queue_size: 2000 }
+priority_queue_policy { key: 3 value { default_timeout_microseconds: 7 timeout_action: DELAY } } })");
+  const QueuePolicy policy = read.declaration->queue_policy.value_or(QueuePolicy());
+  EXPECT_EQ(policy.level_of(0), 2);
+  EXPECT_THAT(policy.limits_of(1), FieldsAre(0us, false, false, 2000));
+  EXPECT_THAT(policy.limits_of(3), FieldsAre(7us, false, true, 0));
+  EXPECT_GT(read.spec.max_queue, 4000);
+  EXPECT_THAT(read.declaration->ignored, ElementsAre());
+}
+
+TEST_F(Repository, TheEngineIsGivenTheGraphLevelAndTheOperatorLibraries) {
+  const auto own = folder.write("m/ops.so", "");
+  const ModelConfig read = model(
+      "optimization { graph { level: -1 } } "
+      "model_operations { op_library_filename: ['ops.so', '/lib/more.so', 'libfound.so'] }");
+  EXPECT_EQ(read.declaration->graph_level, -1);
+  EXPECT_THAT(read.declaration->operator_libraries,
+              ElementsAre(own, "/lib/more.so", "libfound.so"));
+  EXPECT_THAT(read.declaration->ignored, ElementsAre());
+}
+
+TEST_F(Repository, TheChecksumAgentFollowsItsFiles) {
+  folder.write("m/1/model.onnx", "abc");
+  folder.write("m/config.pbtxt",
+               "model_repository_agents { agents { name: 'checksum' parameters {"
+               "key: 'MD5:1/model.onnx' value: '900150983cd24fb0d6963f7d28e17f72' } } }");
+  const auto source = models_of_repository(folder.path());
+  EXPECT_NO_THROW(source->define("m", ""));
+  folder.write("m/1/model.onnx", "abcd");
+  EXPECT_THAT([&] { source->define("m", ""); },
+              ThrowsMessage<InputError>(HasSubstr(":1: checksum: mismatched MD5")));
+}
+
+TEST_F(Repository, TritonsFlagsChooseAConfigurationAndRefuseToLoseHeaders) {
+  const auto read = [&](const RepositoryOptions& options) {
+    return models_of_repository(folder.path(), options)->define("m", "").versions.at(0);
+  };
+  folder.write("m/config.pbtxt", parameter("slo_ms", "1") + parameter("upstream", "localhost:9"));
+  folder.write("m/configs/h100.pbtxt", parameter("slo_ms", "2"));
+  EXPECT_EQ(read({.config_name = "h100", .forwards_headers = true}).spec.slo_ms, 2);
+  EXPECT_EQ(read({.config_name = "t4"}).spec.slo_ms, 1);
+  EXPECT_THROW(read({.forwards_headers = true}), InputError);
 }
 
 TEST_F(Repository, AnErrorNamesTheLineAndTheField) {
@@ -129,6 +177,16 @@ TEST_F(Repository, AnErrorNamesTheLineAndTheField) {
       {"output { name: 'y'\n label_filename: 'gone.txt' }", ":2: label_filename: "},
       {parameter("rate", "1") + parameter("slo_ms", "fast"), ":2: slo_ms: expected a plain number"},
       {"\n" + parameter("pad", "{bucket: [8]}"), ":2: unknown key 'bucket'; did you mean"},
+      {"dynamic_batching { priority_levels: 2 }", ":1: default_priority_level: a level is from"},
+      {"dynamic_batching { priority_levels: 2 default_priority_level: 1\n preserve_ordering: true "
+       "}",
+       ":2: preserve_ordering: "},
+      {"instance_group {\n passive: true }", ":2: passive: "},
+      {"\nruntime: 'libmine.so'", ":2: runtime: "},
+      {parameter("TRITON_BATCH_STRATEGY_PATH", "s.so"), ":1: TRITON_BATCH_STRATEGY_PATH: "},
+      {"model_repository_agents { agents { name: 'decrypt' } }", ":1: model_repository_agents: "},
+      {"model_repository_agents { agents { name: 'checksum' parameters { key: 'MD5:gone' } } }",
+       ":1: checksum: cannot read"},
       {"\nsequence_batching { oldest { } }", ":2: sequence_batching: "},
       {"model_transaction_policy {\n decoupled: true }", ":2: decoupled: "},
       {"input { name: 'x'\n allow_ragged_batch: true }", ":2: allow_ragged_batch: "},
@@ -198,6 +256,8 @@ TEST_F(Repository, ARequestsConfigurationStandsInAndStaysInTheModelsFolder) {
   const std::string other = folder.write("other.onnx", "");
   for (const std::string& reaching : std::vector<std::string>{
            R"({"default_model_filename": "../../other.onnx"})",
+           R"({"model_operations": {"op_library_filename": ["../other.onnx"]}})",
+           R"({"model_operations": {"op_library_filename": ["libm.so.6"]}})",
            R"({"output": [{"name": "y", "label_filename": ")" + other + R"("}]})",
            R"({"parameters": {"sample_inputs": {"string_value": "../other.onnx"}}})"}) {
     EXPECT_THAT(refusal("", reaching), HasSubstr("inside the model's folder"));

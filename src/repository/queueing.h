@@ -1,0 +1,17 @@
+#pragma once
+
+#include "config/queue_policy.h"
+#include "policy/workload.h"
+#include "repository/config_file.h"
+
+// The priority levels and queue policies of `dynamic_batching`.
+namespace cotenant::repository {
+
+// Throws InputError for a combination that Triton refuses too. What has no effect in Triton either
+// is added to `ignored`.
+QueuePolicy read_queue_policy(const ConfigFile& file, std::vector<std::string>& ignored);
+
+// Moves the default `max_queue` and `max_wait_ms` out of the policy's way. Parameters stand.
+void fit_default_bounds(const ConfigFile& file, const QueuePolicy& policy, ModelSpec& spec);
+
+}  // namespace cotenant::repository

@@ -1,0 +1,77 @@
+#include "server/queue_discipline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace cotenant {
+
+QueueDiscipline::QueueDiscipline(std::string model, std::optional<QueuePolicy> policy)
+    : model_(std::move(model)), policy_(std::move(policy)) {}
+
+bool QueueDiscipline::admit(Task& task, Time now) {
+  if (policy_ && policy_->passes_on) return true;
+  Urgency& urgency = task.urgency;
+  const Duration asked = std::exchange(urgency.timeout, Duration::zero());
+  if (!policy_) {
+    if (asked > Duration::zero()) urgency.expires = std::min(urgency.expires, task.arrived + asked);
+    return true;
+  }
+
+  urgency.priority = policy_->level_of(urgency.priority);
+  const QueuePolicy::Limits& limits = policy_->limits_of(urgency.priority);
+  if (limits.max_size > 0) {
+    task.queue_place = take_place(urgency.priority, limits.max_size);
+    if (!task.queue_place) {
+      task.done({Ending::kQueueFull,
+                 fmt::format("Exceeds maximum queue size: {} requests wait for model '{}'",
+                             limits.max_size, model_)});
+      return false;
+    }
+  }
+  if (limits.timeout > Duration::zero()) {
+    const bool overrides = limits.allows_override && asked > Duration::zero();
+    Time& limit = limits.delays ? urgency.delayed_at : urgency.expires;
+    limit = std::min(limit, now + (overrides ? std::min(asked, limits.timeout) : limits.timeout));
+  }
+  if (policy_->preserves_order) keep_order(task);
+  return true;
+}
+
+// Null if the level is full.
+std::shared_ptr<void> QueueDiscipline::take_place(uint64_t level, int most) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (waiting_[level] == most) return nullptr;
+    ++waiting_[level];
+  }
+  return {this, [self = shared_from_this(), level](void* /*place*/) {
+            const std::lock_guard lock(self->mutex_);
+            if (--self->waiting_[level] == 0) self->waiting_.erase(level);
+          }};
+}
+
+void QueueDiscipline::keep_order(Task& task) {
+  const std::lock_guard lock(mutex_);
+  Turn& turn = turns_.emplace_back(Turn{std::move(task.done)});
+  task.done = [self = shared_from_this(), &turn](Outcome outcome) {
+    self->answer_in_order(turn, std::move(outcome));
+  };
+}
+
+void QueueDiscipline::answer_in_order(Turn& turn, Outcome outcome) {
+  std::unique_lock lock(mutex_);
+  turn.outcome = std::move(outcome);
+  if (std::exchange(is_answering_, true)) return;
+  while (!turns_.empty() && turns_.front().outcome) {
+    Turn due = std::move(turns_.front());
+    turns_.pop_front();
+    lock.unlock();
+    std::exchange(due.done, nullptr)(*std::move(due.outcome));
+    lock.lock();
+  }
+  is_answering_ = false;
+}
+
+}  // namespace cotenant
