@@ -8,6 +8,7 @@
 #include "server/pipeline.h"
 #include "util/plural.h"
 #include "util/text.h"
+#include "util/url.h"
 
 namespace cotenant {
 namespace {
@@ -59,7 +60,7 @@ class Judge {
       client::Upstream::at(config.path_origin.text() + ": upstream", config.upstream,
                            config.spec.name, "");
       verdict.status = Status::kForwarded;
-      verdict.detail = "to " + config.upstream;
+      verdict.detail = "to " + redacted_url(config.upstream);
       return;
     }
     const Model model(config);
