@@ -2,6 +2,7 @@
 
 #include "config/config_sections.h"
 #include "config/declaration.h"
+#include "util/escape.h"
 #include "util/text.h"
 
 namespace cotenant {
@@ -66,7 +67,7 @@ std::vector<std::string> with_service_keys(const std::vector<std::string>& own) 
 
 std::string read_name(const YamlValue& value) {
   std::string name = value.text();
-  if (name.find('/') != std::string::npos || name != printable(name) || name == "." ||
+  if (name.find('/') != std::string::npos || has_ascii_control(name) || name == "." ||
       name == "..") {
     value.fail(fmt::format("'{}' cannot be part of a URL; use no '/' or control character", name));
   }

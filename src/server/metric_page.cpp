@@ -11,6 +11,7 @@ namespace cotenant {
 
 prometheus::ClientMetric& MetricPage::add(const char* name, const char* help,
                                           prometheus::MetricType type, Labels labels) {
+  for (auto& label : labels) label.value = printable(label.value);
   const std::string full = prefix_ + name;
   auto family = std::ranges::find(families_, full, &prometheus::MetricFamily::name);
   if (family == families_.end()) family = families_.insert(family, {full, help, type});

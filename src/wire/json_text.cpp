@@ -1,7 +1,8 @@
 #include "wire/json_text.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+
+#include "util/json.h"
 
 namespace cotenant::wire {
 
@@ -11,7 +12,7 @@ void append_json_string(std::string& out, std::string_view text) {
     ((out += '"') += text) += '"';
     return;
   }
-  out += nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  out += json_text(nlohmann::json(text));
 }
 
 std::string as_utf8(std::string_view text) {

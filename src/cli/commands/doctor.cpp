@@ -1,7 +1,6 @@
 #include <fmt/ranges.h>
 
 #include <cstdlib>
-#include <nlohmann/json.hpp>
 
 #include "cli/command.h"
 #include "device/cuda/child_process.h"
@@ -14,6 +13,7 @@
 #include "job/mps/daemon.h"
 #include "job/protocol/channel.h"
 #include "util/files.h"
+#include "util/json.h"
 #include "util/text.h"
 
 namespace cotenant::cli {
@@ -22,10 +22,6 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr Duration kPatience = std::chrono::seconds(60);
-
-std::string text_of(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
 
 // Every mechanism's entry starts so.
 Json finding(bool ok, const std::string& summary) { return {{"ok", ok}, {"summary", summary}}; }
@@ -37,7 +33,7 @@ Json finding(bool ok, const std::string& summary, const Json& asked, const Json&
 // A trial that crashes or hangs is a finding too.
 Json in_own_process(const std::function<Json()>& trial) {
   try {
-    return Json::parse(in_child_process([&] { return text_of(trial()); }, kPatience));
+    return Json::parse(in_child_process([&] { return json_text(trial()); }, kPatience));
   } catch (const std::exception& error) {
     return finding(false, error.what());
   }
@@ -200,7 +196,7 @@ class Doctor : public Command {
     }
     if (!gpus.empty()) try_mechanisms(gpus, report);
     if (json_) {
-      fmt::print("{}\n", text_of(report));
+      fmt::print("{}\n", json_text(report));
     } else {
       print_for_people(report);
     }

@@ -1,8 +1,7 @@
-#include <nlohmann/json.hpp>
-
 #include "cli/command.h"
 #include "client/remote_model.h"
 #include "util/error.h"
+#include "util/json.h"
 #include "util/text.h"
 #include "util/url.h"
 
@@ -88,7 +87,7 @@ class Explain : public Command {
       throw std::runtime_error(
           fmt::format("{} gives no explanation: {}", url_, client::error_of(response)));
     }
-    fmt::print("{}", json_ ? found.dump(2) + '\n' : text_of(found));
+    fmt::print("{}", json_ ? json_text(found, 2) + '\n' : text_of(found));
     return kSuccess;
   }
 

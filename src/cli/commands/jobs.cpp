@@ -1,11 +1,11 @@
 #include <cerrno>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "cli/command.h"
 #include "cli/job_table.h"
 #include "job/protocol/channel.h"
 #include "util/error.h"
+#include "util/json.h"
 #include "util/signals.h"
 
 namespace cotenant::cli {
@@ -36,7 +36,7 @@ class JobsCommand : public Command {
   int run() override {
     const Json jobs = ask(request());
     if (json_) {
-      fmt::print("{}\n", Json{{"version", 1}, {"jobs", jobs}}.dump(2));
+      fmt::print("{}\n", json_text(Json{{"version", 1}, {"jobs", jobs}}, 2));
     } else {
       fmt::print("{}", job_table(jobs));
     }

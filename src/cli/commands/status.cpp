@@ -1,7 +1,6 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
 #include <span>
 #include <thread>
 
@@ -9,6 +8,7 @@
 #include "cli/job_table.h"
 #include "client/remote_model.h"
 #include "util/error.h"
+#include "util/json.h"
 #include "util/text.h"
 
 namespace cotenant::cli {
@@ -79,7 +79,7 @@ std::string slice_table(const Json& devices) {
 std::string screen(const Json& status) {
   std::string text = fmt::format("{}; training policy {}; figures are for the last 5 to 10 s\n\n",
                                  status.at("ready") == true ? "ready" : "not ready",
-                                 status.at("policy").get<std::string>());
+                                 printable(status.at("policy").get<std::string>()));
   text += model_table(status.at("models")) + '\n' + slice_table(status.at("devices")) + '\n' +
           job_table(status.at("jobs"));
   for (const Json& device : status.at("devices")) {
@@ -131,7 +131,7 @@ class Status : public Command {
       throw std::runtime_error(
           fmt::format("{} is not a cotenant server: {}", url_, client::error_of(response)));
     }
-    return json_ ? status.dump(watch_ ? -1 : 2) + '\n' : screen(status);
+    return json_ ? json_text(status, watch_ ? -1 : 2) + '\n' : screen(status);
   }
 
   std::string url_ = "http://127.0.0.1:8000";

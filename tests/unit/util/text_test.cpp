@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "util/escape.h"
+
 namespace cotenant {
 namespace {
 
@@ -32,6 +34,20 @@ TEST(Text, SuggestsTheNearestWordOrListsThemAll) {
 TEST(Text, TablesAlignNumbersAndDefuseControlCharacters) {
   EXPECT_EQ(format_table({{"model", "p99"}, {"a\n", "7"}, {"é", "12.5"}}),
             "model   p99\na\\x0a     7\né      12.5\n");
+}
+
+TEST(Text, ControlsAndBrokenBytesAreSpelledOut) {
+  EXPECT_EQ(printable("\x1b\x7f\xc2\x9b\xe2\x80\xa8"), R"(\x1b\x7f\u009b\u2028)");
+  EXPECT_EQ(printable("\u202e\u2066x\u2069\u202c"), R"(\u202e\u2066x\u2069\u202c)");
+  // A lone C1 byte, an overlong ESC, a surrogate, a code past Unicode, and a character cut short.
+  EXPECT_EQ(printable("\x9b \xc0\x9b \xed\xa0\x80 \xf4\x90\x80\x80 \xe2\x80"),
+            R"(\x9b \xc0\x9b \xed\xa0\x80 \xf4\x90\x80\x80 \xe2\x80)");
+  for (const char* name : {"modèle", "模型", "نموذج", "Û›", "👩\u200d🔬"})
+    EXPECT_EQ(printable(name), name);
+}
+
+TEST(Text, JsonKeepsItsValueAndItsLines) {
+  EXPECT_EQ(printable_json("[\n\"é\x7f\xc2\x9b\"]"), "[\n\"é\\u007f\\u009b\"]");
 }
 
 }  // namespace
