@@ -45,6 +45,42 @@ std::optional<double> parse_decimal(std::string text) {
   return parse_number(text);
 }
 
+// Bounds what a document becomes once its aliases are written out. A few lines can stand for
+// billions of values, or for a value that holds itself, and whatever reads them would never end.
+class ExpansionLimit {
+ public:
+  ExpansionLimit(const std::string& text, std::string file)
+      : values_left_(kFreeValues + kValuesPerByte * std::ssize(text)), file_(std::move(file)) {}
+
+  void check(const YAML::Node& node, int depth = 0) {
+    values_left_ -= 1 + (node.IsScalar() ? std::ssize(node.Scalar()) / kBytesPerValue : 0);
+    if (depth > kDeepest)
+      fail(node, "an alias or merge key refers to itself, or values nest too deeply");
+    if (values_left_ < 0) fail(node, "aliases and merge keys multiply this into too many values");
+    for (const auto& child : node) {
+      if (node.IsMap()) {
+        check(child.first, depth + 1);
+        check(child.second, depth + 1);
+      } else {
+        check(child, depth + 1);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kDeepest = 200;
+  static constexpr ptrdiff_t kFreeValues = 200'000;
+  static constexpr ptrdiff_t kValuesPerByte = 4;
+  static constexpr ptrdiff_t kBytesPerValue = 64;
+
+  [[noreturn]] void fail(const YAML::Node& node, const char* cause) const {
+    throw InputError("{}: {}", Origin{file_, node.Mark().line + 1}.text(), cause);
+  }
+
+  ptrdiff_t values_left_;
+  std::string file_;
+};
+
 }  // namespace
 
 YamlValue::YamlValue(const YAML::Node& node, Origin origin, std::string key)
@@ -67,6 +103,7 @@ YamlValue YamlValue::parse(const std::string& content, const std::string& label)
       throw InputError("{}:{}: a second YAML document starts here; the file must hold one", label,
                        documents[1].Mark().line + 1);
     }
+    ExpansionLimit(text, label).check(documents[0]);
     return {documents[0], {label, documents[0].Mark().line + 1}, ""};
   } catch (const YAML::Exception& error) {
     const auto last_line = static_cast<int>(split(trim(text), '\n').size());
@@ -86,7 +123,9 @@ YamlValue YamlValue::embedded(const std::string& key, const std::string& text,
   if (!value.starts_with('{') && !value.starts_with('[')) return of_text(key, value, origin);
   try {
     // The empty lines give its parts the file's own line numbers.
-    return {YAML::Load(std::string(std::max(origin.line - 1, 0), '\n') + value), origin, key};
+    const YAML::Node node = YAML::Load(std::string(std::max(origin.line - 1, 0), '\n') + value);
+    ExpansionLimit(value, origin.file).check(node);
+    return {node, origin, key};
   } catch (const YAML::Exception& error) {
     throw InputError("{}: {}: this is not valid YAML: {}", origin.text(), key, error.msg);
   }
@@ -161,10 +200,7 @@ std::vector<YamlValue> YamlValue::list() const {
   return items;
 }
 
-std::vector<YamlValue> YamlValue::entries() const { return entries(0); }
-
-std::vector<YamlValue> YamlValue::entries(int depth) const {
-  constexpr int kDeepestMerge = 8;
+std::vector<YamlValue> YamlValue::entries() const {
   if (!is_map()) fail("expected keys with values, found " + found());
   std::vector<YamlValue> own;
   std::vector<YamlValue> merged;
@@ -178,9 +214,8 @@ std::vector<YamlValue> YamlValue::entries(int depth) const {
       continue;
     }
     // YAML's merge key.
-    if (depth > kDeepestMerge) entry.fail("maps are merged into each other in a circle");
     for (const YamlValue& source : entry.is_list() ? entry.list() : std::vector{entry}) {
-      std::ranges::copy(source.entries(depth + 1), std::back_inserter(merged));
+      std::ranges::copy(source.entries(), std::back_inserter(merged));
     }
   }
   for (const YamlValue& entry : merged) {

@@ -58,7 +58,6 @@ class YamlValue {
   friend class YamlSection;
   YamlValue(const YAML::Node& node, Origin origin, std::string key);
   std::string found() const;
-  std::vector<YamlValue> entries(int depth) const;
 
   std::shared_ptr<const YAML::Node> node_;
   Origin origin_;
