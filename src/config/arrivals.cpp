@@ -1,49 +1,116 @@
 #include "config/arrivals.h"
 
 #include <algorithm>
-#include <string>
+#include <cctype>
+#include <map>
 
-#include "config/table.h"
+#include "config/time_column.h"
+#include "util/text.h"
 
 namespace cotenant {
 namespace {
 
-// By falling preference.
-const std::vector<std::string> kTimeColumns = {"timestamp", "timestamp_s",  "arrival",  "arrivals",
-                                               "arrival_s", "arrival_time", "datetime", "time",
-                                               "time_s",    "seconds",      "start_s",  "ts",
-                                               "t"};
-const std::vector<std::string> kMillisecondColumns = {"timestamp_ms", "arrival_ms", "time_ms"};
+using namespace std::chrono_literals;
 
-Column first_present(const Table& table, const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
-    if (const Column column = table.find_column(name)) return column;
+struct TimeName {
+  std::string name;
+  std::optional<Duration> unit;  // Nothing for seconds, which may also be written as dates.
+};
+
+// By falling preference.
+std::vector<TimeName> time_names() {
+  std::vector<TimeName> names;
+  for (const char* name :
+       {"timestamp", "timestamp_s", "arrival", "arrivals", "arrival_s", "arrival_time", "datetime",
+        "time", "time_s", "seconds", "start_s", "ts", "t", "due_s"}) {
+    names.push_back({name, std::nullopt});
   }
-  return {};
+  const std::pair<const char*, Duration> units[] = {
+      {"ms", 1ms}, {"us", 1us}, {"ns", 1ns}, {"days", 24h}};
+  for (const auto& [suffix, unit] : units) {
+    for (const char* stem : {"timestamp", "arrival", "time"}) {
+      names.push_back({fmt::format("{}_{}", stem, suffix), unit});
+    }
+  }
+  return names;
+}
+
+// True for "time_s", "Time (s)" and "seconds", but not for "Timestamps", which has the same key.
+bool says_seconds(std::string_view header) {
+  std::string name = lowercase(header);
+  name.erase(name.find_last_not_of(")] ") + 1);
+  if (name.ends_with("seconds")) return true;
+  return name.size() > 1 && name.ends_with('s') &&
+         std::isalpha(static_cast<unsigned char>(name[name.size() - 2])) == 0;
+}
+
+// Times of day start again at midnight. That can be told only where the rows are about in order.
+void carry_over_midnight(std::vector<Time>& times) {
+  std::vector<Time> carried = times;
+  Duration days{0};
+  for (size_t i = 1; i < times.size(); ++i) {
+    const Duration step = times[i] - times[i - 1];
+    if (step < -12h) {
+      days += 24h;
+    } else if (step > 24h - 10min) {
+      days -= 24h;
+    } else if (step < -10min) {
+      return;
+    }
+    if (std::chrono::abs(days) > 10'000 * 24h) return;
+    carried[i] += days;
+  }
+  times = std::move(carried);
+}
+
+using RowsByModel = std::map<std::string, std::vector<Time>>;
+
+std::vector<Time> rows_of(RowsByModel& rows, const std::string& model, const std::string& file) {
+  if (rows.size() == 1) return std::move(rows.begin()->second);
+  if (rows.contains(model)) return std::move(rows[model]);
+  std::vector<std::string> names;
+  names.reserve(rows.size());
+  for (const auto& entry : rows) names.push_back(entry.first);
+  throw InputError("{}: this log has the requests of several models, and none of '{}'{}", file,
+                   model, suggestion(model, names));
 }
 
 }  // namespace
 
-std::vector<Time> read_arrivals(const std::filesystem::path& path) {
-  std::vector<std::string> known = kTimeColumns;
-  known.insert(known.end(), kMillisecondColumns.begin(), kMillisecondColumns.end());
+std::vector<Time> read_arrivals(const std::filesystem::path& path, const std::string& model) {
+  const std::vector<TimeName> names = time_names();
+  std::vector<std::string> known;
+  known.reserve(names.size());
+  for (const TimeName& name : names) known.push_back(name.name);
   Table table(path, known);
   if (!table.has_header()) {
-    std::vector<std::string> names(table.width());
-    names.front() = "timestamp";
-    table.name_columns(names);
+    std::vector<std::string> columns(table.width());
+    columns.front() = "timestamp";
+    table.name_columns(columns);
   }
-  const Column time = first_present(table, kTimeColumns);
-  const Column milliseconds = first_present(table, kMillisecondColumns);
+  const TimeName& name = *std::ranges::find_if(
+      names, [&](const TimeName& one) { return static_cast<bool>(table.find_column(one.name)); });
+  const Column times = table.column(name.name);
+  TimeColumn column(table, times, name.unit);
+  const Column sent_to =
+      name.name == "due_s" && !model.empty() ? table.find_column("model") : Column();
 
-  constexpr double kMostMs = 4e12;
-  std::vector<Time> arrivals;
+  RowsByModel by_model;
   while (table.next()) {
-    arrivals.push_back(time ? table.timestamp(time)
-                            : std::chrono::round<Time>(std::chrono::duration<double, std::milli>(
-                                  table.number(milliseconds, 0, kMostMs))));
+    const Time time = column.read();
+    if (sent_to) by_model[std::string(table.text(sent_to))].push_back(time);
   }
-  if (arrivals.empty()) throw InputError("{}: the trace has no requests", path.string());
+  if (column.times().empty()) throw InputError("{}: the trace has no requests", path.string());
+  if (!says_seconds(table.name_of(times)) && column.looks_like_days()) {
+    column.fail(
+        "the times look like a spreadsheet's serial dates, which count days, not seconds. Name the "
+        "column time_days if they are days, or time_s if they are seconds");
+  }
+  column.refuse_if_cut_to_minutes();
+  column.refuse_if_cut_to_few_digits();
+
+  std::vector<Time> arrivals = sent_to ? rows_of(by_model, model, path.string()) : column.times();
+  if (column.has_only_times_of_day()) carry_over_midnight(arrivals);
   std::ranges::sort(arrivals);
   const Time first = arrivals.front();
   if (to_seconds(arrivals.back()) - to_seconds(first) > to_seconds(kNever) / 4) {

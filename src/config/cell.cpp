@@ -187,6 +187,13 @@ CellReading<Time> read_date_time(std::string_view cell, const CellStyle& style) 
   return {midnight + *time_of_day - *zone};
 }
 
+bool is_partial_clock(std::string_view cell) {
+  Scanner scanner(cell);
+  if (scanner.number(2) < 0 || !scanner.take(":") || scanner.number(2) < 0) return false;
+  if (scanner.take_one_of(".,") != 0) scanner.digits();
+  return scanner.done();
+}
+
 std::string_view trim_cell(std::string_view cell) {
   const auto is_plain = [](char c) { return c > ' ' && c < '\x7F'; };
   if (cell.empty() || (is_plain(cell.front()) && is_plain(cell.back()))) return cell;

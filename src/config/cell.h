@@ -31,6 +31,9 @@ CellReading<double> read_number(std::string_view cell, const CellStyle& style);
 // A date and time of day, as the time since 1970 in UTC, or a time of day alone, since midnight.
 CellReading<Time> read_date_time(std::string_view cell, const CellStyle& style);
 
+// Whether the cell is like 15:46 or 15:46.7, which may be minutes and seconds.
+bool is_partial_clock(std::string_view cell);
+
 // The cell without the blanks around it, which may be no-break spaces.
 std::string_view trim_cell(std::string_view cell);
 

@@ -15,11 +15,16 @@ constexpr size_t kLinesAhead = 1000;
 constexpr size_t kMostTitleLines = 50;
 constexpr size_t kLongestQuotedCell = size_t{1} << 20;
 constexpr std::string_view kSeparators = ",;\t| ";
-constexpr std::string_view kFormulaStarts = "=+-@";
+constexpr std::string_view kFormulaStarts = "=+-@\t\r";
 
 // "Latency (ms)" and "latency_ms" have one key.
 std::string key_of(std::string_view name) {
   std::string key = lowercase(name);
+  // Without its first letter, "time (µs)" would be "time_s".
+  for (const std::string_view micro : {"\u00B5", "\u03BC"}) {
+    if (const size_t at = key.find(micro); at != std::string::npos)
+      key.replace(at, micro.size(), "u");
+  }
   std::erase_if(key, [](unsigned char c) { return std::isalnum(c) == 0; });
   return key;
 }
@@ -36,9 +41,9 @@ bool starts_with_digit(std::string_view cell) {
   return !cell.empty() && std::isdigit(static_cast<unsigned char>(cell[0])) != 0;
 }
 
-// Whether a spreadsheet would take the text for a formula, if its leading apostrophes were gone.
+// Whether a spreadsheet would take the text for a formula, but for leading apostrophes and spaces.
 bool needs_apostrophe(std::string_view text) {
-  const size_t first = text.find_first_not_of('\'');
+  const size_t first = text.find_first_not_of("' ");
   return first != std::string_view::npos && kFormulaStarts.find(text[first]) != std::string::npos;
 }
 
@@ -260,7 +265,14 @@ std::string_view Table::name(Column column) const {
 }
 
 double Table::number(Column column, double least, double most) const {
-  const auto [value, ambiguous] = read_number(text(column), style_);
+  return quantity(column, "", least, most);
+}
+
+double Table::quantity(Column column, std::string_view unit, double least, double most) const {
+  std::string_view cell = text(column);
+  if (!unit.empty() && cell.ends_with(unit))
+    cell = trim_cell(cell.substr(0, cell.size() - unit.size()));
+  const auto [value, ambiguous] = read_number(cell, style_);
   if (ambiguous) {
     fail(column, fmt::format("{} may have a decimal mark or a thousands separator; write it with "
                              "a decimal point and no separator",
@@ -293,6 +305,14 @@ double Table::fraction(Column column) const {
 }
 
 Time Table::timestamp(Column column) const {
+  if (is_partial_clock(text(column))) {
+    fail(column,
+         fmt::format(
+             "{} may be minutes and seconds (mm:ss), without the date and the hour. A spreadsheet "
+             "drops what it does not show: use the original file, or format the column as "
+             "yyyy-mm-dd hh:mm:ss.000",
+             quote_for_message(text(column))));
+  }
   const auto [date, ambiguous] = read_date_time(text(column), style_);
   if (date) return *date;
   if (ambiguous) {
@@ -305,7 +325,17 @@ Time Table::timestamp(Column column) const {
   }
   constexpr double kMostSeconds = 4e9;  // The year 2096.
   double seconds = number(column, -kMostSeconds, kMostSeconds * 1e9);
-  while (seconds > kMostSeconds) seconds /= 1000;
+  constexpr double kEarliestLog = 7e8;  // 1992.
+  if (seconds > kMostSeconds) {
+    while (seconds > kMostSeconds) seconds /= 1000;
+    if (seconds < kEarliestLog) {
+      fail(column,
+           fmt::format("{} is too large for seconds, and is no recent time in milli-, micro- or "
+                       "nanoseconds since 1970. In a request log, name the column time_ms, time_us "
+                       "or time_ns",
+                       quote_for_message(text(column))));
+    }
+  }
   const double whole = std::floor(seconds);
   return std::chrono::seconds(std::llround(whole)) +
          Duration(std::llround((seconds - whole) * 1e9));

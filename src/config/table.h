@@ -46,6 +46,13 @@ class Table {
   Column column(std::string_view name) const;  // Throws if the file lacks it.
   Column find_column(std::string_view name) const;
 
+  const std::string& name_of(Column column) const { return names_[column.index]; }
+
+  // The first line below the header, as it stands in the file. Only before next() is called.
+  std::string_view first_line() const {
+    return ahead_.empty() ? std::string_view() : ahead_.front().text;
+  }
+
   // Moves to the next row. False at the end of the file.
   bool next();
 
@@ -66,6 +73,9 @@ class Table {
   double positive(Column column, double most = 1e300) const;
   int integer(Column column, int least, int most = 1 << 30) const;  // "2.0" is 2.
   double fraction(Column column) const;                             // 0 to 1, or as "35%".
+
+  // A number that `unit` may follow, as in "512 MiB".
+  double quantity(Column column, std::string_view unit, double least, double most) const;
 
   // A date and time, or a number of seconds. Numbers too large for that are taken as the milli-,
   // micro- or nanoseconds since 1970 that logs hold.

@@ -58,11 +58,11 @@ PlanInput read_plan_input(Config config) {
   for (const ModelConfig& model : config.models) {
     check_profiled(config, model, input);
     ModelSpec& spec = input.models.emplace_back(model.spec);
-    if (!model.arrivals.empty()) spec.arrivals = read_arrivals(model.arrivals);
+    if (!model.arrivals.empty()) spec.arrivals = read_arrivals(model.arrivals, spec.name);
   }
   for (const PipelineConfig& pipeline : config.pipelines) {
     ModelSpec& spec = input.pipelines.emplace_back(pipeline.spec).whole;
-    if (!pipeline.arrivals.empty()) spec.arrivals = read_arrivals(pipeline.arrivals);
+    if (!pipeline.arrivals.empty()) spec.arrivals = read_arrivals(pipeline.arrivals, spec.name);
   }
   input.interference = read_interference(config.pairs, input.profiles);
   return input;

@@ -67,6 +67,25 @@ def test_load_is_open_loop_and_sends_the_users_inputs_and_headers(other, tmp_pat
     assert due == pytest.approx([i / 50 for i in range(20)], abs=1e-4)
 
 
+def test_load_and_simulate_replay_what_load_logged(serve, tmp_path):
+    server = serve("double", "negate")
+    log = tmp_path / "log.csv"
+    load = ["load", "--url", server.url, "--model", "double", "--model", "negate"]
+
+    def counts(*arguments):
+        return [model["requests"] for model in cotenant_json(*arguments)["models"].values()]
+
+    sent = counts(*load, "--rate", 40, "--rate", 200, "--seconds", 0.4, "--log", log)
+    assert counts(*load, "--trace", log) == sent and 0 < sent[0] < sent[1]
+    assert "its own input" in cotenant(*load, "--trace", log, "--log", log).stderr
+    (tmp_path / "p.csv").write_text("model,units,batch,latency_ms\nnegate,1,1,1\n")
+    (tmp_path / "c.yaml").write_text(
+        "devices: [{kind: modelled, units: 1}]\nprofiles: p.csv\n"
+        "models: [{name: negate, slo_ms: 100, arrivals: log.csv}]"
+    )
+    assert counts("simulate", tmp_path / "c.yaml") == sent[1:]
+
+
 def test_steps_change_the_rate_and_a_seed_repeats_them(serve, tmp_path):
     server = serve({"name": "double", "slo_ms": 0.0001})
     runs = []

@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "cli/command.h"
+#include "cli/destination.h"
 #include "client/remote_model.h"
 #include "config/arrivals.h"
 #include "config/table.h"
@@ -73,6 +74,10 @@ class Load : public Command {
 
   int run() override {
     const client::Target target(url_, headers_);
+    if (log_) {
+      check_destination(*log_, traces_);
+      check_destination(*log_, inputs_);
+    }
     std::vector<Stream> streams;
     streams.reserve(models_.size());
     for (size_t i = 0; i < models_.size(); ++i) streams.push_back(stream_for(i));
@@ -123,7 +128,7 @@ class Load : public Command {
     }
     if (!trace)
       return lasting(Arrivals::poisson(*rate, seed_for(seed_, model)), from_seconds(kUsualSeconds));
-    const std::vector<Time> times = read_arrivals(*trace);
+    const std::vector<Time> times = read_arrivals(*trace, model);
     // A trace is replayed once at most.
     const double stretch = rate ? trace_rate(times) / *rate : 1;
     const Duration whole = scaled(times.back() + trace_length(times), stretch / 2);

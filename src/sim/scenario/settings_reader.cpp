@@ -34,10 +34,11 @@ std::vector<RateStep> read_steps(const YamlValue& value) {
   }
 }
 
-std::vector<Time> read_trace(const YamlValue& file, const std::optional<YamlValue>& rate) {
+std::vector<Time> read_trace(const YamlValue& file, const std::string& model,
+                             const std::optional<YamlValue>& rate) {
   if (!std::filesystem::exists(file.path()))
     file.fail(fmt::format("there is no file {}", file.path().string()));
-  std::vector<Time> trace = read_arrivals(file.path());
+  std::vector<Time> trace = read_arrivals(file.path(), model);
   if (!rate) return trace;
   Arrivals at_rate = Arrivals::traced(trace, rate->number(1e-6, 1e9));
   for (Time& time : trace) time = at_rate.next();
@@ -58,7 +59,7 @@ void read_traffic(const YamlValue& value, const PlanInput& input, Settings& sett
   if (steps) {
     settings.steps[name] = read_steps(*steps);
   } else {
-    settings.traces[name] = read_trace(*trace, rate);
+    settings.traces[name] = read_trace(*trace, name, rate);
   }
 }
 

@@ -12,6 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using namespace std::string_literals;
+using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
@@ -32,8 +33,10 @@ std::string cleaned(std::string_view csv) {
   return format_profile_csv(read_profile_rows(ScratchFolder().write("t.csv", csv)));
 }
 
+std::vector<Time> read_log(const std::filesystem::path& path) { return read_arrivals(path); }
+
 std::vector<Time> arrivals_of(std::string_view csv) {
-  return read_arrivals(ScratchFolder().write("t.csv", csv));
+  return read_log(ScratchFolder().write("t.csv", csv));
 }
 
 // The message of the InputError that `read` throws for a file with this content.
@@ -111,6 +114,12 @@ TEST(ProfileCsv, AnyNameIsWrittenSafelyAndReadBack) {
   }
 }
 
+TEST(Table, NoCellThatWeWriteStartsAFormula) {
+  for (const char* text : {"=1", "+1", "-1", "@a", " =1", "\t=1", "\r=1"}) {
+    EXPECT_THAT(csv_cell(text), ::testing::ContainsRegex("^\"?'")) << text;
+  }
+}
+
 TEST(Table, AHeaderlessFileTakesGivenNames) {
   const ScratchFolder folder;
   Table table(folder.write("t.csv", "a,status,1.0,\nb,done,2.0,7\n"), {"job", "status"});
@@ -129,6 +138,13 @@ TEST(ArrivalFile, TimesInAnyFormCountFromTheFirst) {
            "Requests in May 2024\n\n0.5,\n0.75,\n2.5,\n",
            "sep=,\n0.5,400,a\n0.75,12,b\n2.5,7,c\n",
            "id,Time (ms)\na,1000\nb,1250\nc,3000\n",
+           "Time (µs)\n1000000\n1250000\n3000000\n",
+           "time_ns\n50000000000000\n50000250000000\n50002000000000\n",
+           "timestamp\n1700000000000000\n1700000000250000\n1700000002000000\n",
+           "time_s\n45236.0001\n45236.2501\n45238.0001\n",
+           "timestamp\n45236\n45236.25\n45238\n",
+           "23:59:59\n23:59:59.25\n00:00:01\n",
+           "model,due_s,latency_ms,status\nm,1.25,3.5,200\nm,1,900.0,200\nm,3,1.5,503\n",
            "timestamp\n1700000000000\n1700000000250\n1700000002000\n",
            ("TIMESTAMP,n\n2023-11-30 23:59:59.0,1\n2023-11-30T23:59:59.25Z,1\n"
             "2023-12-01T01:00:01+01:00,1\n"),
@@ -137,10 +153,47 @@ TEST(ArrivalFile, TimesInAnyFormCountFromTheFirst) {
        }) {
     EXPECT_THAT(arrivals_of(csv), ElementsAre(0ms, 250ms, 2s)) << csv;
   }
-  EXPECT_THAT(error_of(read_arrivals, "01/02/2024 10:00\n"), HasSubstr("day or the month first"));
-  EXPECT_THAT(error_of(read_arrivals, "1\n\nsoon\n"), HasSubstr(":3: column 'timestamp'"));
-  EXPECT_THAT(error_of(read_arrivals, "1\n#DIV/0!\n"), HasSubstr(":2: column 'timestamp'"));
-  EXPECT_THAT(error_of(read_arrivals, "timestamp\n"), HasSubstr("no requests"));
+  EXPECT_THAT(error_of(read_log, "01/02/2024 10:00\n"), HasSubstr("day or the month first"));
+  EXPECT_THAT(error_of(read_log, "1\n\nsoon\n"), HasSubstr(":3: column 'timestamp'"));
+  EXPECT_THAT(error_of(read_log, "1\n#DIV/0!\n"), HasSubstr(":2: column 'timestamp'"));
+  EXPECT_THAT(error_of(read_log, "timestamp\n"), HasSubstr("no requests"));
+}
+
+std::string log_of(std::string text, int rows, auto cell) {
+  for (int i = 0; i < rows; ++i) text += cell(i) + "\n";
+  return text;
+}
+
+TEST(ArrivalFile, TimesThatASpreadsheetHarmedAreRefusedWithTheCause) {
+  const auto days = [](double first, int decimals) {
+    return [=](int i) { return fmt::format("{:.{}f}", first + i * 2.0 / 86400, decimals); };
+  };
+  const auto error = [](auto cell) { return error_of(read_log, log_of("timestamp\n", 200, cell)); };
+  for (const auto& cell :
+       {days(45236.76, 10), days(45236.76, 5), days(45236.76, 0), days(0.76, 9)}) {
+    EXPECT_THAT(error(cell), AllOf(HasSubstr(":2: column 'timestamp'"), HasSubstr("serial dates")));
+  }
+  EXPECT_THAT(error_of(read_log, log_of("Timestamps\n", 200, days(45236.76, 10))),
+              HasSubstr("serial dates"));
+  EXPECT_THAT(error([](int i) { return fmt::format("{:.5f}", 45236 + i / 7.0); }),
+              HasSubstr("serial dates"));
+  EXPECT_THAT(error([](int i) { return fmt::format("11/16/2023 18:{:02}", i / 30); }),
+              HasSubstr("no seconds"));
+  EXPECT_THAT(error([](int i) { return fmt::format("{:02}:{:02}.7", i / 60, i % 60); }),
+              HasSubstr("mm:ss"));
+  EXPECT_THAT(error([](int i) { return fmt::format("1.7001{}E+12", i / 100); }),
+              HasSubstr("scientific"));
+  EXPECT_THAT(error([](int i) { return fmt::format("5000000{:07}", i); }), HasSubstr("time_ns"));
+  EXPECT_NEAR(to_seconds(arrivals_of(log_of("time_days\n", 200, days(45236.76, 10))).back()), 398,
+              1e-3);
+}
+
+TEST(ArrivalFile, ALogOfLoadGivesEachModelItsOwnRows) {
+  const ScratchFolder folder;
+  const auto file =
+      folder.write("t.csv", "model,due_s,latency_ms,status\na,1,2,200\nb,2,2,200\na,4,2,200\n");
+  EXPECT_THAT(read_arrivals(file, "a"), ElementsAre(0s, 3s));
+  EXPECT_THROW(read_arrivals(file, "c"), InputError);
 }
 
 TEST(Arrivals, EachStepHasItsRateAndStepsRepeat) {
