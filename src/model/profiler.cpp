@@ -171,13 +171,13 @@ std::vector<ProfileRow> Profiler::obtain(Model& model, bool serving) {
     return labelled(*std::move(rows), model);
   }
   if (serving) return estimate(model);
-  if (wait_until_idle()) return measure(model);
+  if (wait_until_idle()) return measure(model).rows;
   log::warn("{}: other programs are using its {}, so it starts from an estimate, not a profile",
             model.name(), on_gpu() ? "GPU" : "cores");
   return estimate(model);
 }
 
-std::vector<ProfileRow> Profiler::measure(Model& model) {
+Profiler::Measurement Profiler::measure(Model& model) {
   const bool was_idle = wait_until_idle();
   const IdleCheck check(device_);
   const std::vector<SliceSize> sizes = sizes_to_profile(device_.spec);
@@ -193,13 +193,14 @@ std::vector<ProfileRow> Profiler::measure(Model& model) {
   }
   allow_for_launches(rows, launch_ms, device_.spec.units);
   rows = labelled(std::move(rows), model);
-  if (was_idle && (on_gpu() || check.others_were_idle())) {
-    CachedProfile(model, conditions(model)).store(rows);
-  } else {
-    log::warn("{}: other programs used its {} meanwhile, so this is an estimate, not cached",
+  const bool noisy = !was_idle || (!on_gpu() && !check.others_were_idle());
+  if (noisy) {
+    log::warn("{}: other programs used its {} meanwhile, so this is a noisy estimate, not cached",
               model.name(), on_gpu() ? "GPU" : "cores");
+  } else {
+    CachedProfile(model, conditions(model)).store(rows);
   }
-  return rows;
+  return {std::move(rows), noisy};
 }
 
 // Sessions of their own, which then close: what the largest batch took is not held for ever, and

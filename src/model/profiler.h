@@ -28,8 +28,13 @@ class Profiler {
   // idle while other models are `serving`.
   std::vector<ProfileRow> obtain(Model& model, bool serving);
 
-  // Always measures. The result is cached only if the device was idle.
-  std::vector<ProfileRow> measure(Model& model);
+  struct Measurement {
+    std::vector<ProfileRow> rows;
+    bool noisy;  // Other programs were using the device.
+  };
+
+  // Always measures. The result is cached unless it is noisy.
+  Measurement measure(Model& model);
 
  private:
   struct Measured {

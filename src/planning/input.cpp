@@ -1,6 +1,9 @@
 #include "planning/input.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <set>
 
 #include "config/arrivals.h"
 #include "config/pairs_csv.h"
@@ -15,32 +18,46 @@
 namespace cotenant {
 namespace {
 
-void check_profiled(const Config& config, const ModelConfig& model, const PlanInput& input) {
+void check_profiled(const Config& config, const ModelConfig& model,
+                    const std::vector<ProfileEntry>& entries, const PlanInput& input) {
   const std::string& name = model.spec.profile.empty() ? model.spec.name : model.spec.profile;
-  const std::vector<std::string> known = input.profiles.models();
-  if (std::ranges::count(known, name) == 0) {
-    throw InputError("{}: {} has no rows for model '{}'{}", model.origin.text(),
-                     config.profiles.string(), name, suggestion(name, known));
-  }
-  if (std::ranges::all_of(input.devices, [&](const DeviceSpec& device) {
-        return input.profiles.curves(name, device.name).empty();
+  if (std::ranges::any_of(input.devices, [&](const DeviceSpec& device) {
+        return !input.profiles.curves(name, device.name).empty();
       })) {
-    throw InputError(
-        "{}: the rows of {} for model '{}' are for other devices; give a device the `name` that "
-        "their `device` column has",
-        model.origin.text(), config.profiles.string(), name);
+    return;
   }
+  std::set<std::string> known;
+  std::set<std::string> measured_on;
+  for (const ProfileEntry& entry : entries) {
+    known.insert(entry.row.model);
+    if (entry.row.model == name) measured_on.insert(entry.row.device);
+  }
+  if (measured_on.empty()) {
+    throw InputError("{}: {} has no rows for model '{}'{}", model.origin.text(),
+                     config.profiles.string(), name,
+                     suggestion(name, {known.begin(), known.end()}));
+  }
+  throw InputError(
+      "{}: the rows of {} for model '{}' are for other devices: they were measured on '{}'. "
+      "Profile it on the device to plan for, or give a device the `name` that their `device` "
+      "column has",
+      model.origin.text(), config.profiles.string(), name, fmt::join(measured_on, "', '"));
 }
 
-// Profiles may tell devices apart by kind, and then a device without a name goes by its kind's.
-void name_by_kind(PlanInput& input) {
+// A device without a name takes the rows of whichever device a model was measured on. Where the
+// profiles tell kinds apart, or have rows from other hardware, it goes by its kind's name instead.
+void name_by_kind(std::vector<DeviceSpec>& devices, const std::vector<ProfileEntry>& entries) {
   const std::vector<std::string> kinds = device_kind_names();
-  const auto is_kind = [&](const ProfileRow& row) {
-    return std::ranges::count(kinds, row.device) > 0;
-  };
-  if (std::ranges::none_of(input.profiles.rows(), is_kind)) return;
-  for (DeviceSpec& device : input.devices) {
-    if (device.name.empty()) device.name = kinds[static_cast<int>(device.kind)];
+  const bool all_modelled =
+      std::ranges::count(devices, DeviceKind::kModelled, &DeviceSpec::kind) == std::ssize(devices);
+  for (DeviceSpec& device : devices) {
+    const std::string& kind = kinds[static_cast<int>(device.kind)];
+    const auto tells_apart = [&](const ProfileEntry& entry) {
+      // Modelled devices alone stand for whatever was measured.
+      if (all_modelled) return entry.row.device == kind;
+      return std::ranges::count(kinds, entry.row.device) > 0 || entry.is_foreign_to(device.kind);
+    };
+    if (device.name.empty() && std::ranges::any_of(entries, tells_apart)) device.name = kind;
   }
 }
 
@@ -52,11 +69,13 @@ PlanInput read_plan_input(Config config) {
                      config.file.string());
   }
   resolve_devices(config);
-  PlanInput input{.profiles = read_profiles(config.profiles), .policy = config.planning.policy};
+  const std::vector<ProfileEntry> entries = read_profile_entries(config.profiles);
+  PlanInput input{.policy = config.planning.policy};
   for (const DeviceConfig& device : config.devices) input.devices.push_back(device.spec);
-  name_by_kind(input);
+  name_by_kind(input.devices, entries);
+  input.profiles = profiles_for(entries, input.devices);
   for (const ModelConfig& model : config.models) {
-    check_profiled(config, model, input);
+    check_profiled(config, model, entries, input);
     ModelSpec& spec = input.models.emplace_back(model.spec);
     if (!model.arrivals.empty()) spec.arrivals = read_arrivals(model.arrivals, spec.name);
   }

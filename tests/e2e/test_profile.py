@@ -43,6 +43,43 @@ def test_profile_measures_by_batch_and_size_and_plan_reads_it(tmp_path, onnx_fil
     assert {row["batch"] for row in rows if row["model"] == "total"} == {"1"}
     assert all(float(row["memory_mib"]) > 0 for row in rows)
     assert cotenant("plan", config).returncode == 0
+    assert {(row["device"], row["device_kind"]) for row in rows} == {("cpu", "cpu")}
+    config.write_text(config.read_text() + "devices: [{kind: a100-mig}]")
+    refused = cotenant("plan", config)
+    assert refused.returncode == 2 and "measured on 'cpu'" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("measured_on", "device", "status"),
+    [
+        (",", "kind: a100-mig", 0),
+        ("my-a100,", "kind: a100-mig", 0),
+        ("cpu,cpu", "kind: modelled, units: 4", 0),
+        ("epyc,cpu", "kind: cpu", 0),
+        ("epyc,cpu", "kind: a100-mig", 2),
+        ("epyc,cpu", "kind: a100-mig, name: epyc", 0),
+        ("NVIDIA H100 NVL,", "kind: a100-mig", 2),
+        ("NVIDIA H100 NVL,", "kind: cpu", 2),
+        ("mine,cuda", "kind: cpu", 2),
+    ],
+)
+def test_a_profile_is_planned_only_for_its_own_hardware(tmp_path, measured_on, device, status):
+    (tmp_path / "p.csv").write_text(
+        f"model,units,batch,latency_ms,device,device_kind\nm,1,1,2,{measured_on}\n"
+    )
+    text = f"profiles: p.csv\ndevices: [{{{device}}}]\nmodels: [{{name: m, slo_ms: 99, rate: 5}}]"
+    assert cotenant("plan", write_config(tmp_path, text)).returncode == status
+
+
+def test_a_profile_from_busy_cores_is_marked_noisy(tmp_path, onnx_files, spawn):
+    for _ in CORES:
+        spawn([sys.executable, "-c", "while True: pass"])
+    model = f"{{name: m, path: {onnx_files['double']}, max_batch: 1, slo_ms: 500, rate: 5}}"
+    config = write_config(tmp_path, f"profiles: p.csv\nmodels: [{model}]")
+    assert "noisy" in cotenant("profile", config, "-o", tmp_path / "p.csv").stderr
+    rows = csv.DictReader(io.StringIO((tmp_path / "p.csv").read_text()))
+    assert {row["noisy"] for row in rows} == {"true"}
+    assert "the profile of m is marked noisy" in cotenant("plan", config).stderr
 
 
 @needs_two_cores

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <set>
 
@@ -11,6 +13,7 @@
 #include "model/profiler.h"
 #include "util/files.h"
 #include "util/log.h"
+#include "util/text.h"
 
 namespace cotenant::cli {
 namespace {
@@ -20,6 +23,12 @@ void warn_of_unreachable_slo(const ModelSpec& model, const std::vector<ProfileRo
   if (!model.slo_ms || best.latency_ms <= *model.slo_ms) return;
   log::warn("{} cannot meet its SLO of {:g} ms even alone; the best that it can do is {:g} ms",
             model.name, *model.slo_ms, best.latency_ms);
+}
+
+// A file must have names as they are, and a terminal must not.
+void print_csv(std::string_view csv) {
+  if (::isatty(STDOUT_FILENO) != 1) return fmt::print("{}", csv);
+  for (const std::string_view line : split(trim(csv), '\n')) fmt::print("{}\n", printable(line));
 }
 
 class Profile : public Command {
@@ -45,10 +54,12 @@ class Profile : public Command {
     if (output_ && output_ == pairs_) throw InputError("--output and --pairs need a file each");
     open_gpus(config.devices);
     const Models models = load_models(config);
-    std::vector<ProfileRow> rows;
+    std::vector<ProfileEntry> entries;
     std::vector<PairRow> pairs;
     std::set<std::string> gpus_measured;
-    for (const DeviceConfig& device : config.devices) {
+    for (DeviceConfig& device : config.devices) {
+      if (device.spec.name.empty())
+        device.spec.name = device_kind_names()[static_cast<int>(device.spec.kind)];
       const bool is_gpu = device.spec.kind == DeviceKind::kCuda;
       if (is_gpu && !gpus_measured.insert(device.spec.name).second) continue;
       Profiler profiler(device, [](bool /*held*/) {});
@@ -57,17 +68,17 @@ class Profile : public Command {
           throw InputError("{}: model '{}' needs sample_inputs to be profiled",
                            model->config().origin.text(), model->name());
         }
-        const std::vector<ProfileRow> measured = profiler.measure(*model);
-        warn_of_unreachable_slo(model->config().spec, measured);
-        rows.insert(rows.end(), measured.begin(), measured.end());
+        const auto [rows, noisy] = profiler.measure(*model);
+        warn_of_unreachable_slo(model->config().spec, rows);
+        for (const ProfileRow& row : rows) entries.push_back({row, device.spec.kind, noisy});
       }
       if (pairs_) std::ranges::copy(measure_pairs(models, device), std::back_inserter(pairs));
     }
     if (pairs_) write_file(*pairs_, format_pairs_csv(pairs));
     if (output_) {
-      write_file(*output_, format_profile_csv(rows));
+      write_file(*output_, format_profile_entries(entries));
     } else {
-      fmt::print("{}", format_profile_csv(rows));
+      print_csv(format_profile_entries(entries));
     }
     return kSuccess;
   }
