@@ -188,3 +188,17 @@ def test_a_bad_setting_names_its_line(tmp_path, section, message):
 )
 def test_bad_flags_are_refused(tmp_path, flags):
     assert cotenant("simulate", configure(tmp_path), *flags).returncode == 2
+
+
+@pytest.mark.parametrize("jobs", ["{name: a}, {name: b}", "{name: a, work_s: 9}, {start_s: 30}"])
+def test_the_headline_is_the_work_of_all_jobs(tmp_path, jobs):
+    def run(jobs):
+        config = configure(tmp_path, extra=f"simulation: {{jobs: [{jobs}]}}")
+        return config, simulate(config, "--report", tmp_path / "r.html")
+
+    alone = run("{name: a}")[1]["jobs"]["a"]["speed"]
+    config, result = run(jobs)
+    together = result["training_speed"]
+    assert together == pytest.approx(alone, rel=0.05)
+    assert f">{together:.0%}<" in (tmp_path / "r.html").read_text()
+    assert f"Together they work at {together:.1%}" in cotenant("simulate", config).stdout

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <ranges>
 #include <utility>
@@ -29,7 +30,10 @@ std::string format_jobs(const Run& run) {
                     fmt::format("{:.1f}%", 100 * job.speed), fmt::format("{:.1f}", job.work_s),
                     job.finished_s ? fmt::format("{:.1f}", *job.finished_s) : "-"});
   }
-  return format_table(rows);
+  if (run.settings.jobs.size() == 1) return format_table(rows);
+  return format_table(rows) +
+         fmt::format("Together they work at {:.1f}% of the speed of one job alone.\n",
+                     100 * run.training_speed());
 }
 
 std::string format_highest_rates(const Run& run) {
@@ -61,6 +65,24 @@ double Run::mean_devices() const {
     device_seconds += static_cast<double>(layout.plan.devices.size()) * to_seconds(lasted);
   }
   return device_seconds / to_seconds(settings.length);
+}
+
+double Run::training_speed() const {
+  std::vector<JobSpec> jobs = settings.jobs;
+  std::ranges::sort(jobs, {}, &JobSpec::start);
+  double work_s = 0;
+  double present_s = 0;
+  double counted_until_s = 0;
+  for (const JobSpec& spec : jobs) {
+    const JobResult& job = results.jobs.at(spec.name);
+    const double start_s = to_seconds(spec.start);
+    const double end_s =
+        job.speed > 0 ? start_s + job.work_s / job.speed : to_seconds(settings.length);
+    work_s += job.work_s;
+    present_s += std::max(0.0, end_s - std::max(start_s, counted_until_s));
+    counted_until_s = std::max(counted_until_s, end_s);
+  }
+  return present_s > 0 ? work_s / present_s : 0;
 }
 
 std::vector<std::vector<std::string>> model_table(const Run& run) {

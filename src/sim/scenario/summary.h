@@ -18,6 +18,9 @@ struct Run {
 
   double highest_rate(const ModelSpec& spec) const;
   double mean_devices() const;  // That held a slice.
+
+  // All jobs' work, over the time in which there was any job. 1 is one job alone on a device.
+  double training_speed() const;
 };
 
 // As a percentage, rounded down so that a miss never shows as the target.

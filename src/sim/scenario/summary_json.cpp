@@ -51,6 +51,7 @@ std::string format_json(const Run& run) {
     json["models"][spec->name] = model_json(run, *spec);
   }
   for (const JobSpec& job : run.settings.jobs) json["jobs"][job.name] = job_json(run, job);
+  if (!run.settings.jobs.empty()) json["training_speed"] = rounded(run.training_speed());
   if (run.settings.replan_period) {
     json["mean_devices"] = rounded(run.mean_devices());
     for (const Layout& layout : run.results.layouts) {

@@ -31,12 +31,6 @@ double worst_attainment(const Results& results) {
   return worst;
 }
 
-double mean_speed(const Results& results) {
-  double total = 0;
-  for (const auto& [name, job] : results.jobs) total += job.speed;
-  return total / static_cast<double>(results.jobs.size());
-}
-
 void add_comparison(const std::string& name, const Settings& settings, const Run& run,
                     report::Timeline& timeline) {
   const Results results = simulate(run.input, run.plan, settings);
@@ -74,8 +68,10 @@ report::Timeline timeline_of(const Run& run, const std::string& title) {
     return timeline;
   }
 
-  timeline.headlines.push_back(
-      {fmt::format("{:.0f}%", 100 * mean_speed(run.results)), "of training's speed alone"});
+  timeline.headlines.push_back({fmt::format("{:.0f}%", 100 * run.training_speed()),
+                                run.settings.jobs.size() == 1
+                                    ? "of training's speed alone"
+                                    : "of training's speed alone, all jobs together"});
   const TrainingPolicy policy = run.settings.governor.policy;
   Settings other = run.settings;
   other.jobs.clear();
