@@ -82,7 +82,7 @@ class FleetCommand : public Command {
     Settings& settings = question_.settings;
     arguments
         .add("--gpu-memory-gib", reading_.gpu_memory_gib,
-             "A GPU's memory: 32, or more if the trace measured more on one")
+             "Every GPU's memory; by default what the trace shows, or else 32")
         .range(0.1, 1e6);
     arguments.add("--slo-slack", settings.sharing.slack, "An SLO, over the latency alone")
         .range(1, 1000);
@@ -111,7 +111,7 @@ class FleetCommand : public Command {
              "PAI 2020: the part of the instances that are training")
         .range(0, 1);
     arguments.add("--training-name", reading_.training_name,
-                  "Prometheus: text in the pod, namespace or container of a training job");
+                  "Prometheus: text in the pod, namespace, container or hpc_job of a training job");
     arguments.add("--training-from", training_from_, "Add the training jobs of another trace")
         .shown_as("FILE");
     arguments.add("--synthetic-days", shape_.days, "Its length").range(0.01, 3650);
@@ -125,7 +125,7 @@ class FleetCommand : public Command {
         synthetic_ ? synthetic_trace(shape_, reading_.gpu_memory_gib.value_or(kUsualGpuMemoryGib))
                    : read_trace({traces_.begin(), traces_.end()}, reading_);
     if (!training_from_.empty()) {
-      reading_.gpu_memory_gib = trace.gpu_memory_gib;
+      reading_.gpu_memory_gib = trace.usable_gib(0);
       borrow_training(trace, read_trace({training_from_.begin(), training_from_.end()}, reading_));
     }
     split_oversized(trace);

@@ -20,6 +20,13 @@ void Meter::record(double time, double level) {
   time_ = time;
 }
 
+void Meter::add(const Meter& other) {
+  sums_.resize(std::max(sums_.size(), other.sums_.size()));
+  for (size_t i = 0; i < other.sums_.size(); ++i) sums_[i] += other.sums_[i];
+  time_ = std::max(time_, other.time_);
+  peak_ += other.peak_;
+}
+
 double Meter::hours() const { return std::reduce(sums_.begin(), sums_.end()) / kHour; }
 
 std::vector<double> Meter::means() const {

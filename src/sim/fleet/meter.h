@@ -12,6 +12,9 @@ class Meter {
   // The level held from the last call until `time`.
   void record(double time, double level);
 
+  // Adds another meter with the same buckets. The peaks add up, whenever each was.
+  void add(const Meter& other);
+
   double hours() const;  // The level's integral.
   double peak() const { return peak_; }
   double bucket_s() const { return bucket_s_; }

@@ -21,6 +21,14 @@ double control_delay_s(Policy policy, const Settings& settings) {
                                            : GovernorSettings().inner_period);
 }
 
+void set_ratios(Outcome& outcome) {
+  const Ledger& ledger = outcome.ledger;
+  if (ledger.inference_s > 0) outcome.slo_violations = ledger.late_s / ledger.inference_s;
+  if (ledger.training_alone_s > 0) {
+    outcome.training_slowdown = 1 + ledger.training_delay_s / ledger.training_alone_s;
+  }
+}
+
 // Adds up what the cluster holds as time passes.
 class Accounts {
  public:
@@ -37,16 +45,13 @@ class Accounts {
   }
 
   Outcome close(const Cluster& cluster) && {
-    const Ledger& ledger = outcome_.ledger = cluster.ledger();
+    outcome_.ledger = cluster.ledger();
     outcome_.end_s = cluster.now();
     // Pools cannot lend to each other, so each is bought for its own peak.
     outcome_.peak_gpus = static_cast<int>(outcome_.policy == Policy::kSeparate
                                               ? in_pools(peak_inference_, peak_training_)
                                               : outcome_.gpus.peak());
-    if (ledger.inference_s > 0) outcome_.slo_violations = ledger.late_s / ledger.inference_s;
-    if (ledger.training_alone_s > 0) {
-      outcome_.training_slowdown = 1 + ledger.training_delay_s / ledger.training_alone_s;
-    }
+    set_ratios(outcome_);
     return std::move(outcome_);
   }
 
@@ -64,6 +69,19 @@ class Accounts {
 };
 
 }  // namespace
+
+void Outcome::add(const Outcome& other) {
+  gpus.add(other.gpus);
+  end_s = std::max(end_s, other.end_s);
+  peak_gpus += other.peak_gpus;
+  ledger.inference_s += other.ledger.inference_s;
+  ledger.late_s += other.ledger.late_s;
+  ledger.training_alone_s += other.ledger.training_alone_s;
+  ledger.training_delay_s += other.ledger.training_delay_s;
+  ledger.worst_slowdown = std::max(ledger.worst_slowdown, other.ledger.worst_slowdown);
+  ledger.moves += other.ledger.moves;
+  set_ratios(*this);
+}
 
 std::unique_ptr<Packer> make_packer(Policy policy, const Settings& settings) {
   using Shares = FirstFit::Shares;

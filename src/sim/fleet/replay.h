@@ -18,6 +18,9 @@ struct Outcome {
   double training_slowdown = 1;
   Ledger ledger;
 
+  // Adds the outcome on other GPUs, which cannot stand in for these.
+  void add(const Outcome& other);
+
   double gpu_hours() const { return gpus.hours(); }
   double mean_gpus() const { return end_s > 0 ? gpu_hours() * kHour / end_s : 0; }
 };

@@ -82,11 +82,12 @@ double busiest_start(const Trace& trace, double length) {
 void split_oversized(Trace& trace) {
   int64_t count = 0;
   for (Job& job : trace.jobs) {
-    if (job.memory_gib <= trace.gpu_memory_gib + kRounding) continue;
-    const double gpus = std::ceil(job.gpus * job.memory_gib / trace.gpu_memory_gib);
+    const double usable_gib = trace.usable_gib(job.pool);
+    if (job.memory_gib <= usable_gib + kRounding) continue;
+    const double gpus = std::ceil(job.gpus * job.memory_gib / usable_gib);
     if (gpus > kMostGpusOfAJob) {
       throw InputError("a job of {} GiB would need {} GPUs of {} GiB; is its memory in GiB?",
-                       job.gpus * job.memory_gib, gpus, trace.gpu_memory_gib);
+                       job.gpus * job.memory_gib, gpus, usable_gib);
     }
     const double part = job.gpus / gpus;
     job.gpus = static_cast<int>(gpus);
@@ -99,9 +100,9 @@ void split_oversized(Trace& trace) {
   }
   if (count == 0) return;
   trace.assumptions.push_back(
-      fmt::format("Jobs that need more than a GPU's {:g} GiB are split evenly over more GPUs: {} "
+      fmt::format("Jobs that need more than a GPU's {:.4g} GiB are split evenly over more GPUs: {} "
                   "of them. --gpu-memory-gib sets the size.",
-                  trace.gpu_memory_gib, count));
+                  trace.usable_gib(0), count));
 }
 
 void add_burst(Trace& trace, const Burst& burst) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "sim/fleet/pools.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -34,7 +35,13 @@ void state_model(std::vector<std::string>& assumptions, const Question& question
       question.price));
 }
 
-std::string backlog_assumption(const TypicalJob& job) {
+std::string backlog_assumption(const Trace& trace) {
+  if (trace.pools.size() > 1) {
+    return "Each model of GPU gets what its inference needs, and the rest of --gpus in proportion "
+           "to its count. The training that fills it is an endless queue of one-GPU jobs like the "
+           "mean of its own.";
+  }
+  const TypicalJob job = typical_training(trace);
   return fmt::format(
       "The training that fills the fleet is an endless queue of one-GPU jobs of {:.0f}% "
       "utilisation and {:.1f} GiB, {}.",
@@ -80,11 +87,18 @@ std::optional<double> Study::saving(double gpu_hours) const {
 }
 
 Study run_study(Trace trace, const Question& question) {
-  Study study{.question = question, .span_s = trace.end_s(), .floors = floors_of(trace)};
-  study.training_jobs = std::ranges::count(trace.jobs, Kind::kTraining, &Job::kind);
-  study.inference_jobs = std::ssize(trace.jobs) - study.training_jobs;
   state_model(trace.assumptions, question);
-  if (question.gpus) trace.assumptions.push_back(backlog_assumption(typical_training(trace)));
+  if (trace.pools.size() > 1) {
+    trace.assumptions.emplace_back(
+        "A job stays on the model of GPU that it was measured on. A peak is the sum of the models' "
+        "peaks.");
+  }
+  if (question.gpus) trace.assumptions.push_back(backlog_assumption(trace));
+  const int64_t training_jobs = std::ranges::count(trace.jobs, Kind::kTraining, &Job::kind);
+  const int64_t inference_jobs = std::ssize(trace.jobs) - training_jobs;
+  const double span_s = trace.end_s();
+  const PooledTrace pools(trace);
+  Study study{question, std::move(trace), inference_jobs, training_jobs, span_s, pools.floors()};
 
   Time last_told = clock_now();
   for (const Policy policy : question.policies) {
@@ -95,15 +109,12 @@ Study run_study(Trace trace, const Question& question) {
         log::info("{}: {}, {:.0f}%", name_of(policy), task, 100 * fraction);
       };
     };
-    study.outcomes.push_back(replay(trace, policy, question.settings, {progress_of("replaying")}));
+    study.outcomes.push_back(pools.replay(policy, question.settings, progress_of("replaying")));
     if (question.gpus) {
-      study.capacities[policy] = training_capacity(trace, policy, question.settings, *question.gpus,
-                                                   progress_of("filling with training"));
+      study.capacities[policy] = pools.training_capacity(policy, question.settings, *question.gpus,
+                                                         progress_of("filling with training"));
     }
   }
-  trace.jobs = {};
-  trace.steps = {};
-  study.about = std::move(trace);
   state_overruns(study);
   state_overloads(study);
   return study;

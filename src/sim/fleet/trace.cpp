@@ -23,7 +23,10 @@ void Trace::add(Job job, std::span<const Step> over_time) {
 }
 
 void Trace::append(Trace other) {
-  for (Job& job : other.jobs) job.first_step += steps.size();
+  for (Job& job : other.jobs) {
+    job.first_step += steps.size();
+    if (!other.pools.empty()) job.pool += pools.size();
+  }
   const auto take = [](auto& to, auto& from) {
     if (to.empty()) {
       to = std::move(from);
@@ -33,6 +36,7 @@ void Trace::append(Trace other) {
   };
   take(jobs, other.jobs);
   take(steps, other.steps);
+  take(pools, other.pools);
   take(sources, other.sources);
   take(assumptions, other.assumptions);
   for (const auto& [reason, rows] : other.skipped) skipped[reason] += rows;
@@ -48,7 +52,7 @@ void Trace::normalise() {
 }
 
 double Trace::end_s() const {
-  double end = 0;
+  double end = least_end_s;
   for (const Job& job : jobs) end = std::max(end, job.end_s());
   return end;
 }

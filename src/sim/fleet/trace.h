@@ -44,6 +44,7 @@ struct Job {
   double memory_gib = 0;  // For each GPU.
   int gpus = 1;
   Kind kind = Kind::kInference;
+  uint16_t pool = 0;  // An index into Trace::pools, if that has any.
 
   // Where in Trace::steps its load over time is. Only inference has any: the samples of a training
   // job would not hold once it is slowed.
@@ -53,10 +54,22 @@ struct Job {
   double end_s() const { return start_s + duration_s; }
 };
 
+// The GPUs of one model and size that a trace was measured on.
+struct Pool {
+  std::string model;  // May be empty.
+  double memory_gib = 0;
+  double usable_gib = 0;  // Less what the driver reserves.
+  int gpus = 0;
+};
+
+inline constexpr size_t kMostPools = 1000;
+
 struct Trace {
   std::vector<Job> jobs;
   std::vector<Step> steps;
-  double gpu_memory_gib = kUsualGpuMemoryGib;
+  double gpu_memory_gib = kUsualGpuMemoryGib;  // With pools, the first one's.
+  std::vector<Pool> pools;
+  double least_end_s = 0;  // A part of a trace lasts as long as the whole.
 
   bool synthetic = false;
   std::vector<std::string> sources;
@@ -67,10 +80,14 @@ struct Trace {
     return std::span(steps).subspan(job.first_step, job.step_count);
   }
 
+  double usable_gib(size_t pool) const {
+    return pools.empty() ? gpu_memory_gib : pools[pool].usable_gib;
+  }
+
   // Adds a job whose load follows `over_time`, or is steady if that is empty.
   void add(Job job, std::span<const Step> over_time);
 
-  // Adds another trace's jobs and notes.
+  // Adds another trace's jobs, pools and notes. Jobs that have no pool join the first.
   void append(Trace other);
 
   // Sorts the jobs by start, and moves the first to time 0. A replay needs that.

@@ -48,11 +48,23 @@ std::string as_json(const Study& study) {
   }
   json["floor"] = floor_json(study, study.floors.util);
   json["memory_floor"] = floor_json(study, study.floors.memory);
-  json["trace"] = {
-      {"sources", study.about.sources},         {"synthetic", study.about.synthetic},
-      {"inference_jobs", study.inference_jobs}, {"training_jobs", study.training_jobs},
-      {"hours", tidy(study.span_s / kHour)},    {"gpu_memory_gib", study.about.gpu_memory_gib},
-      {"skipped", study.about.skipped}};
+  double least_gib = study.about.gpu_memory_gib;
+  Json pools = Json::array();
+  for (const Pool& pool : study.about.pools) {
+    least_gib = std::min(least_gib, pool.memory_gib);
+    pools.push_back({{"model", pool.model},
+                     {"gpus", pool.gpus},
+                     {"memory_gib", tidy(pool.memory_gib)},
+                     {"usable_gib", tidy(pool.usable_gib)}});
+  }
+  json["trace"] = {{"sources", study.about.sources},
+                   {"synthetic", study.about.synthetic},
+                   {"inference_jobs", study.inference_jobs},
+                   {"training_jobs", study.training_jobs},
+                   {"hours", tidy(study.span_s / kHour)},
+                   {"gpu_memory_gib", tidy(least_gib)},
+                   {"gpu_models", pools},
+                   {"skipped", study.about.skipped}};
   json["assumptions"] = study.about.assumptions;
   return json_text(json, 2) + '\n';
 }

@@ -26,6 +26,19 @@ std::string format_span(double seconds) {
   return fmt::format("{:.4g} s", seconds);
 }
 
+std::string describe_gpus(const Trace& trace) {
+  if (trace.pools.size() <= 1 && (trace.pools.empty() || trace.pools[0].model.empty())) {
+    return fmt::format("{:.4g} GiB GPUs", trace.gpu_memory_gib);
+  }
+  std::vector<std::string> pools;
+  pools.reserve(trace.pools.size());
+  for (const Pool& pool : trace.pools) {
+    pools.push_back(fmt::format("{} x {} of {:.4g} GiB", pool.gpus,
+                                pool.model.empty() ? "GPU" : pool.model, pool.memory_gib));
+  }
+  return fmt::to_string(fmt::join(pools, ", "));
+}
+
 }  // namespace
 
 std::string grouped(double value, int decimals) {
@@ -41,10 +54,10 @@ std::string percent(double fraction, int decimals) {
 }
 
 std::string describe_trace(const Study& study) {
-  return fmt::format(
-      "Simulated from {}: {} inference and {} training jobs over {}, on {:g} GiB GPUs.",
-      fmt::join(study.about.sources, ", "), grouped(study.inference_jobs),
-      grouped(study.training_jobs), format_span(study.span_s), study.about.gpu_memory_gib);
+  return fmt::format("Simulated from {}: {} inference and {} training jobs over {}, on {}.",
+                     fmt::join(study.about.sources, ", "), grouped(study.inference_jobs),
+                     grouped(study.training_jobs), format_span(study.span_s),
+                     describe_gpus(study.about));
 }
 
 report::Table results_table(const Study& study) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/time_column.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -16,6 +17,21 @@ Kind read_kind(const Table& table, Column column) {
   if (word == "training") return Kind::kTraining;
   table.fail(column, fmt::format("expected inference or training, found '{}'",
                                  printable(table.text(column).substr(0, 60))));
+}
+
+// `total_s` is the sum of the jobs' durations.
+void check_starts(const TimeColumn& starts, double total_s) {
+  if (starts.times().empty()) return;
+  const double mean_s = total_s / starts.times().size();
+  const auto has_fraction = [](Time time) { return time % std::chrono::seconds(1) != Time(0); };
+  if (starts.could_be_serial_dates() && std::ranges::any_of(starts.times(), has_fraction)) {
+    starts.fail(
+        "the times look like a spreadsheet's serial dates, which count days, not seconds. Write "
+        "them as dates and times, or as seconds from the first job");
+  }
+  starts.refuse_if_cut_to_few_digits();
+  constexpr double kLongBesideAMinute = 20 * 60;
+  if (mean_s < kLongBesideAMinute) starts.refuse_if_cut_to_minutes();
 }
 
 // A job of which the trace has only the request: `share` of each of its GPUs.
@@ -97,13 +113,20 @@ Trace read_fleet_csv(const std::vector<Table*>& tables) {
     const Column util = table->column("gpu_util");
     const Column memory = table->column("gpu_memory_gib");
     const Column gpus = table->find_column("gpus");
+    TimeColumn starts(*table, start);
+    double total_s = 0;
     while (table->next()) {
-      add_row(
-          trace,
-          {table->number(start, 0, kMostSeconds), table->number(duration, 0, kMostSeconds),
-           table->fraction(util), table->number(memory, 0, 4096),
-           table->blank(gpus) ? 1 : table->integer(gpus, 1, kMostGpus), read_kind(*table, kind)});
+      const Job job{to_seconds(starts.read()),
+                    table->number(duration, 0, kMostSeconds),
+                    table->fraction(util),
+                    table->number(memory, 0, 4096),
+                    table->blank(gpus) ? 1 : table->integer(gpus, 1, kMostGpus),
+                    read_kind(*table, kind)};
+      if (job.start_s < 0) table->fail(start, "a job cannot start before 0");
+      total_s += job.duration_s;
+      add_row(trace, job);
     }
+    check_starts(starts, total_s);
   }
   return trace;
 }

@@ -22,18 +22,21 @@ void read_pod_samples(Table& table, Samples& samples) {
   }
   // The two tables have the same columns. Only their values tell percent from bytes.
   const bool is_memory = largest > 1e5;
+  const int source = samples.sources++;
   for (const auto& [name, read] : by_pod) {
-    Workload& workload = samples.workloads[name];
+    Series series{
+        .metric = is_memory ? Metric::kUsedGib : Metric::kUtil, .owner = name, .source = source};
     for (const Sample& sample : read) {
-      if (is_memory) {
-        workload.memory_gib.push_back({sample.time_s, sample.value / kGib});
-      } else if (sample.value <= 100) {
-        workload.util.push_back({sample.time_s, sample.value / 100});
+      if (is_memory || sample.value <= 100) {
+        series.samples.push_back({sample.time_s, sample.value / (is_memory ? kGib : 100)});
       } else {
         ++samples.notes.skipped["a duty cycle over 100%"];
       }
     }
+    samples.gpus[name].series.push_back(std::move(series));
+    samples.owners[name] = Kind::kInference;
   }
+  samples.alike_from_gib = kUsualGpuMemoryGib;
   samples.assume("Every sampled pod is inference, on one GPU.");
 }
 

@@ -8,9 +8,11 @@
 
 #include "config/table.h"
 #include "sim/fleet/readers/job_tables.h"
+#include "sim/fleet/readers/nvidia_smi.h"
 #include "sim/fleet/readers/pai.h"
 #include "sim/fleet/readers/pod_samples.h"
 #include "sim/fleet/readers/prometheus.h"
+#include "sim/fleet/readers/sampled_jobs.h"
 #include "util/text.h"
 
 namespace cotenant::fleet {
@@ -18,7 +20,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-enum class Format { kOurs, kPods2023, kDlrm2025, kPai2020, kPodSamples, kPrometheus };
+// The formats of samples come first: they tell what GPUs the jobs of the others run on.
+enum class Format { kPrometheus, kNvidiaSmi, kPodSamples, kOurs, kPods2023, kDlrm2025, kPai2020 };
 
 struct Input {
   fs::path path;
@@ -73,19 +76,21 @@ Format format_of(const Table& table, const fs::path& path) {
   if (has("gpu_milli")) return Format::kPods2023;
   if (has("instance_sn")) return Format::kDlrm2025;
   if (has("timestamp_anon")) return Format::kPodSamples;
+  if (is_nvidia_smi(table)) return Format::kNvidiaSmi;
   if (is_pai_table(table)) return Format::kPai2020;
   throw InputError(
       "{}: this is no trace that cotenant knows. Expected the header "
-      "job,kind,start_s,duration_s,gpu_util,gpu_memory_gib, one of Alibaba's GPU traces, or a "
-      "Prometheus range query in JSON",
+      "job,kind,start_s,duration_s,gpu_util,gpu_memory_gib, one of Alibaba's GPU traces, a "
+      "Prometheus range query in JSON, or the output of nvidia-smi --query-gpu=... --format=csv",
       path.string());
 }
 
 std::map<Format, std::vector<Input>> open_inputs(const std::vector<fs::path>& paths) {
-  const std::vector<std::string> known = {
+  std::vector<std::string> known = {
       "job",         "kind",          "start_s",        "duration_s",   "gpu_util", "gpu_milli",
       "num_gpu",     "gpu_request",   "gpu_memory_gib", "instance_sn",  "job_name", "inst_id",
       "worker_name", "deletion_time", "timestamp_anon", "container_ip", "user"};
+  std::ranges::copy(nvidia_smi_columns(), std::back_inserter(known));
   std::map<Format, std::vector<Input>> inputs;
   for (const fs::path& path : list_files(paths)) {
     if (path.string().ends_with(".tar.gz") || path.extension() == ".tgz") {
@@ -102,23 +107,26 @@ std::map<Format, std::vector<Input>> open_inputs(const std::vector<fs::path>& pa
   return inputs;
 }
 
-// A measured job did fit on one GPU, so a trace with more than the default shows larger GPUs.
-void choose_gpu_size(Trace& trace, double largest_gib) {
-  if (largest_gib <= trace.gpu_memory_gib) return;
-  trace.gpu_memory_gib = largest_gib;
-  for (const double size : {192, 141, 96, 80, 48, 40}) {
-    if (size >= largest_gib) trace.gpu_memory_gib = size;
+// The formats have different clocks, so one GPU's samples in two of them cannot be lined up.
+void refuse_gpus_in_both(const std::map<Format, Samples>& samples) {
+  if (!samples.contains(Format::kPrometheus) || !samples.contains(Format::kNvidiaSmi)) return;
+  for (const auto& [name, gpu] : samples.at(Format::kNvidiaSmi).gpus) {
+    if (!samples.at(Format::kPrometheus).gpus.contains(name)) continue;
+    throw InputError(
+        "{} is in both a Prometheus export and a log of nvidia-smi, and would count twice; give "
+        "one of them",
+        name);
   }
-  trace.assumptions.push_back(
-      fmt::format("The trace has up to {:.1f} GiB on one GPU, so its GPUs are taken to have {:g} "
-                  "GiB. --gpu-memory-gib sets the size.",
-                  largest_gib, trace.gpu_memory_gib));
 }
 
-Trace read_tables(Format format, const std::vector<Input>& inputs, const ReadOptions& options) {
+std::vector<Table*> tables_of(const std::vector<Input>& inputs) {
   std::vector<Table*> tables;
   tables.reserve(inputs.size());
   for (const Input& input : inputs) tables.push_back(input.table.get());
+  return tables;
+}
+
+Trace read_tables(Format format, const std::vector<Table*>& tables, const ReadOptions& options) {
   if (format == Format::kPods2023) return read_pods_2023(tables, options);
   if (format == Format::kDlrm2025) return read_dlrm_2025(tables, options);
   if (format == Format::kPai2020) return read_pai_2020(tables, options);
@@ -137,19 +145,25 @@ Trace read_trace(const std::vector<fs::path>& paths, const ReadOptions& options)
       if (format == Format::kPodSamples) read_pod_samples(*file.table, samples[format]);
       if (format == Format::kPrometheus) read_prometheus(file.path, options, samples[format]);
     }
+    if (format == Format::kNvidiaSmi) samples[format] = read_nvidia_smi(tables_of(files));
   }
-  ReadOptions resolved = options;
-  if (!options.gpu_memory_gib) {
-    for (const auto& [format, set] : samples) choose_gpu_size(trace, largest_memory_gib(set));
-  }
-  resolved.gpu_memory_gib = options.gpu_memory_gib.value_or(trace.gpu_memory_gib);
-  trace.gpu_memory_gib = *resolved.gpu_memory_gib;
+  refuse_gpus_in_both(samples);
 
+  trace.gpu_memory_gib = options.gpu_memory_gib.value_or(kUsualGpuMemoryGib);
   for (const auto& [format, files] : inputs) {
-    Trace part = samples.contains(format) ? jobs_of(std::move(samples[format]), resolved)
-                                          : read_tables(format, files, resolved);
+    ReadOptions sized = options;
+    sized.gpu_memory_gib = trace.usable_gib(0);
+    Trace part = samples.contains(format) ? jobs_of(std::move(samples[format]), options)
+                                          : read_tables(format, tables_of(files), sized);
     part.normalise();
     trace.append(std::move(part));
+    if (!trace.pools.empty()) trace.gpu_memory_gib = trace.pools.front().memory_gib;
+  }
+  if (!options.gpu_memory_gib && inputs.size() > samples.size()) {
+    trace.assumptions.push_back(
+        fmt::format("A table of jobs does not say what GPUs they ran on. They are assumed to have "
+                    "{:.4g} GiB (--gpu-memory-gib).",
+                    trace.gpu_memory_gib));
   }
   if (inputs.size() > 1) {
     trace.assumptions.emplace_back(
@@ -158,7 +172,7 @@ Trace read_trace(const std::vector<fs::path>& paths, const ReadOptions& options)
   if (trace.jobs.empty()) {
     std::string reasons;
     for (const auto& [reason, rows] : trace.skipped) {
-      reasons += fmt::format("\n  {} skipped: {}", rows, reason);
+      reasons += fmt::format("; {} skipped: {}", rows, reason);
     }
     throw InputError("{}: there is no job to replay{}", fmt::join(trace.sources, ", "), reasons);
   }

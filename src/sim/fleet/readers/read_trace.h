@@ -10,7 +10,7 @@
 namespace cotenant::fleet {
 
 struct ReadOptions {
-  // By default 32, or the least common size that holds the memory which the trace measured.
+  // By default each GPU's own, in a trace of samples, and otherwise 32.
   std::optional<double> gpu_memory_gib;
 
   // Where a trace has no such column: how much of what a job asked for it uses.
@@ -20,7 +20,8 @@ struct ReadOptions {
   // PAI 2020: this fraction of the instances, the heaviest, are training.
   double training_fraction = 0.25;
 
-  // Prometheus: a series is training if its pod, namespace or container has this in its name.
+  // Prometheus: a series is training if its pod, namespace, container or batch job has this in its
+  // name.
   std::string training_name = "train";
 };
 

@@ -1,38 +1,63 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "sim/fleet/readers/read_trace.h"
+#include "sim/fleet/trace.h"
 
-// Utilisation and memory that a monitor sampled over time, and how they become jobs.
+// What monitors sampled over time, GPU by GPU.
 namespace cotenant::fleet {
+
+enum class Metric {
+  kUtil,        // From 0 to 1.
+  kEngineUtil,  // The same by another counter, which MIG instances have too.
+  kUsedGib,
+  kFreeGib,
+  kReservedGib,  // The driver's own.
+  kTotalGib,
+};
 
 struct Sample {
   double time_s = 0;
   double value = 0;
-  int gpu = 0;  // Tells apart the GPUs of one workload.
 };
 
-struct Workload {
-  Kind kind = Kind::kInference;
-  bool is_pod = true;  // Otherwise it is a GPU, which holds no job while it is idle and empty.
-  std::vector<Sample> util;
-  std::vector<Sample> memory_gib;
+struct Series {
+  Metric metric = Metric::kUtil;
+  std::string owner;     // A pod or a batch job. Empty if the series names none.
+  std::string instance;  // A MIG instance. Empty for the whole GPU.
+  double share = 1;      // That instance's part of the GPU's compute.
+  int source = 0;        // The file. Each is sampled at its own period.
+  std::vector<Sample> samples;
+};
+
+struct SampledGpu {
+  std::string model;
+  std::vector<Series> series;
 };
 
 struct Samples {
-  std::map<std::string, Workload> workloads;
+  std::map<std::string, SampledGpu> gpus;
+  std::map<std::string, Kind> owners;
+  int sources = 0;
+
+  // The least memory that the GPUs are taken to have, if they are known to be of one size.
+  double alike_from_gib = 0;
+
+  // For how long a sample holds if no GPU has two. Without it, such samples are skipped.
+  std::optional<double> snapshot_s;
+
   Trace notes;  // The assumptions made, and the rows skipped, in reading them.
 
   // Adds an assumption, once however many files need it.
-  void assume(const std::string& assumption);
+  void assume(const std::string& assumption) {
+    if (std::ranges::count(notes.assumptions, assumption) == 0) {
+      notes.assumptions.push_back(assumption);
+    }
+  }
 };
-
-double largest_memory_gib(const Samples& samples);
-
-// A job for each unbroken run of a workload's samples. It holds its peak memory throughout.
-Trace jobs_of(Samples samples, const ReadOptions& options);
 
 }  // namespace cotenant::fleet
