@@ -30,9 +30,10 @@ constexpr bool kIsList = false;
 template <typename Item>
 constexpr bool kIsList<std::vector<Item>> = true;
 
+// Later lines are indented, so that a line break in a name cannot pass for a message of ours.
 int report(const std::string& message, int status) {
   for (const std::string_view line : split(message, '\n')) {
-    fmt::print(stderr, "{}{}\n", line.data() == message.data() ? "cotenant: " : "",
+    fmt::print(stderr, "{}{}\n", line.data() == message.data() ? "cotenant: " : "  ",
                printable(line));
   }
   return status;
@@ -179,6 +180,9 @@ int dispatch(int argc, char** argv) {
   CLI::App app("Serves models within their SLOs, and gives what is left to training.", "cotenant");
   app.set_version_flag("--version", "cotenant " COTENANT_VERSION);
   app.require_subcommand(1);
+  app.failure_message([](const CLI::App* /*app*/, const CLI::Error& error) {
+    return printable(error.what()) + "\nRun with --help for more information.\n";
+  });
   const std::vector<std::string> names = add_commands(app);
   if (argc < 2) {
     fmt::print(stderr, "{}", app.help());

@@ -28,3 +28,11 @@ def test_names_of_models_and_jobs_are_escaped_in_every_output(serve, spawn, onnx
         server.log.read_text(),
     ]:
         assert_escaped(text)
+
+
+def test_errors_escape_file_names_and_arguments():
+    name = "модель\x1b\nforged" + CONTROLS
+    for arguments in [["plan", name], ["fleet", name], ["plan", "c.yaml", f"--{name}"], [name]]:
+        said = cotenant(*arguments).stderr
+        assert_escaped(said)
+        assert "\nforged" not in said
