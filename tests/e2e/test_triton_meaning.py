@@ -1,12 +1,13 @@
 """Fields of config.pbtxt that decide a request's answer, its order or its device."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 from gpu_serving import given_profiles
-from serving import ONE_CORE, ONE_STREAM, blocked, metric, post, tensor
+from serving import ONE_CORE, ONE_STREAM, blocked, metric, post, spin_for, tensor
 from test_repository import DOUBLE, answer, ensemble, get, step, tensors
+from tiny_models import TEXTS
 
 from harness.product import Server, wait_until
 from harness.repositories import add_model, parameters
@@ -32,8 +33,7 @@ def server(tmp_path_factory, onnx_files):
         add_model(folder, f"via_{name}", config=ensemble(tensors([4]), step(name, "x", "y")))
     levels = """dynamic_batching { priority_levels: 2 default_priority_level: 1
         priority_queue_policy { key: 2 value { max_queue_size: 1 } } }"""
-    echo = "(int64[1] turns) => (int64[1] y) { y = Identity(turns) }"
-    add_model(folder, "levels", echo, levels)
+    add_model(folder, "levels", TEXTS["spin"], levels)
     (add_model(folder, "bees", DOUBLE, LABELLED) / "labels.txt").write_text("ant\nbee\n")
     add_model(folder, "hive", config=ensemble(tensors([4]), step("bees", "x", "y")))
     zoo = add_model(folder, "zoo", config=ensemble(LABELLED, step("bees", "x", "y")))
@@ -63,6 +63,16 @@ def test_a_priority_level_has_a_queue_of_its_own(server):
         wait_until(lambda: metric(server, "queued_requests", model="levels") == 4, "four to wait")
         assert send(2) == 503
     assert [reply.result() for reply in waiting] == [200] * 4 and send(2) == 200
+
+
+def test_an_unmarked_request_goes_ahead_of_a_lower_level(server):
+    turns = tensor("turns", spin_for(server, 0.3)["turns"].tolist(), datatype="INT64")
+    sent = {}
+    with ThreadPoolExecutor(3) as pool, blocked(server, pool, 2):
+        for name, given in (("bulk", {"priority": 2}), ("unmarked", {})):
+            sent[pool.submit(post, server, "levels", turns, parameters=given)] = name
+            wait_until(lambda: metric(server, "queued_requests") == len(sent), "it to wait")
+        assert [sent[reply] for reply in as_completed(sent)] == ["unmarked", "bulk"]
 
 
 @pytest.mark.parametrize(("model", "label"), [("hive", "bee"), ("zoo", "bat"), ("park", "bat")])

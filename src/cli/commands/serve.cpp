@@ -39,7 +39,8 @@ class Serve : public Command {
     arguments.add("--plan", plan_, "Keep to a plan saved by `plan --json`").shown_as("FILE");
     arguments.add("--log-format", log_format_, "json writes one object a line")
         .one_of({"text", "json", "default", "ISO8601"});
-    arguments.add("--exit-timeout-secs", drain_s_, "Stands in for server.drain_timeout_s")
+    arguments
+        .add("--exit-timeout-secs", drain_s_, "Stands in for server.drain_timeout_s (default: 30)")
         .range(0, 1e6);
     arguments.add("--log-file", log_file_, "Append the log to this file as well").shown_as("FILE");
     ports_.declare(arguments);
