@@ -81,11 +81,11 @@ class Explain : public Command {
     const client::Response response = client::fetch(
         target, target.request("GET", "/cotenant/explain?model=" + percent_encoded(model_)));
     if (response.status == 404)
-      throw InputError("--model: {} says: {}", url_, client::error_of(response));
+      throw InputError("--model: {} says: {}", target.url(), client::error_of(response));
     const Json found = Json::parse(response.body, nullptr, false);
     if (response.status != 200 || !found.contains("causes")) {
       throw std::runtime_error(
-          fmt::format("{} gives no explanation: {}", url_, client::error_of(response)));
+          fmt::format("{} gives no explanation: {}", target.url(), client::error_of(response)));
     }
     fmt::print("{}", json_ ? json_text(found, 2) + '\n' : text_of(found));
     return kSuccess;

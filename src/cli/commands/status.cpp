@@ -129,7 +129,7 @@ class Status : public Command {
     const Json status = Json::parse(response.body, nullptr, false);
     if (response.status != 200 || !status.contains("models")) {
       throw std::runtime_error(
-          fmt::format("{} is not a cotenant server: {}", url_, client::error_of(response)));
+          fmt::format("{} is not a cotenant server: {}", target.url(), client::error_of(response)));
     }
     return json_ ? json_text(status, watch_ ? -1 : 2) + '\n' : screen(status);
   }
