@@ -38,6 +38,17 @@ std::vector<fs::path> cgroup_folders(const fs::path& root, std::string_view cont
 
 std::optional<double> number_in(const fs::path& file) { return parse_number(content_of(file)); }
 
+// What the kernel would give up before it killed anything: clean page cache, whether active or not,
+// and its own caches. Shared memory is on neither list of file pages.
+double reclaimable_in(const std::string& stat, bool v2) {
+  const auto bytes = [&](const char* key) { return number_after(stat, key).value_or(0); };
+  const double cache = v2 ? bytes("active_file ") + bytes("inactive_file ")
+                          : bytes("total_active_file ") + bytes("total_inactive_file ");
+  const double unwritten = v2 ? bytes("file_dirty ") + bytes("file_writeback ")
+                              : bytes("total_dirty ") + bytes("total_writeback ");
+  return std::max(cache - unwritten, 0.0) + bytes("slab_reclaimable ");
+}
+
 }  // namespace
 
 std::optional<double> cpu_quota(const fs::path& root) {
@@ -64,10 +75,10 @@ HostMemory host_memory(const fs::path& root) {
     const auto limit = number_in(folder / (v2 ? "memory.max" : "memory.limit_in_bytes"));
     if (!limit || *limit >= total) continue;
     const auto used = number_in(folder / (v2 ? "memory.current" : "memory.usage_in_bytes"));
-    const auto reclaimable = number_after(content_of(folder / "memory.stat"),
-                                          v2 ? "inactive_file " : "total_inactive_file ");
+    const double reclaimable = reclaimable_in(content_of(folder / "memory.stat"), v2);
     total = *limit;
-    available = std::clamp(*limit - used.value_or(0) + reclaimable.value_or(0), 0.0, available);
+    available =
+        std::clamp(*limit - used.value_or(0) + reclaimable, 0.0, std::min(available, total));
   }
   return {static_cast<uint64_t>(total), static_cast<uint64_t>(available)};
 }

@@ -25,6 +25,28 @@ TEST(Host, TheTightestVersion2AncestorSetsQuotaAndMemory) {
   EXPECT_EQ(host_memory(root.path()).available, 500U);
 }
 
+TEST(Host, OnlyWhatAContainerCannotReclaimCounts) {
+  const ScratchFolder root;
+  root.write("proc/meminfo", "MemTotal:  8000 kB\nMemAvailable:  6000 kB\n");
+  root.write("proc/self/cgroup", "0::/\n");
+  root.write("sys/fs/cgroup/memory.max", "1000\n");
+  root.write("sys/fs/cgroup/memory.current", "1000\n");
+  root.write("sys/fs/cgroup/memory.stat",
+             "anon 100\nfile 850\nshmem 150\nfile_dirty 20\nfile_writeback 10\ninactive_file 100\n"
+             "active_file 600\nslab_reclaimable 40\nslab_unreclaimable 10\n");
+  EXPECT_EQ(host_memory(root.path()).available, 710U);
+
+  const ScratchFolder old;
+  old.write("proc/meminfo", "MemTotal:  8000 kB\nMemAvailable:  6000 kB\n");
+  old.write("proc/self/cgroup", "2:memory:/docker/abc\n");
+  old.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "1000\n");
+  old.write("sys/fs/cgroup/memory/memory.usage_in_bytes", "950\n");
+  old.write("sys/fs/cgroup/memory/memory.stat",
+            "active_file 1\ntotal_cache 850\ntotal_shmem 150\ntotal_dirty 20\ntotal_writeback 10\n"
+            "total_inactive_file 100\ntotal_active_file 600\n");
+  EXPECT_EQ(host_memory(old.path()).available, 720U);
+}
+
 TEST(Host, AVersion1ContainerSeesItsQuotaAtTheMountsRoot) {
   const ScratchFolder root;
   root.write("proc/self/cgroup", "3:cpu,cpuacct:/docker/abc\n2:memory:/docker/abc\n");
