@@ -29,7 +29,8 @@ std::map<std::string, int64_t> recent_faults(const std::filesystem::path& file) 
 }  // namespace
 
 std::string FaultRecord::key_of(const Job& job) {
-  return std::string(trim(fmt::format("{} {}", job.peer.user, printable(job.command))));
+  return fmt::format("{} {} {:016x}", job.peer.user, printable(job.program),
+                     std::hash<std::string>()(job.command));
 }
 
 void FaultRecord::add(const std::string& key) const {

@@ -8,7 +8,8 @@
 namespace cotenant {
 
 // Remembers for a day which jobs have met a fatal GPU fault. It is a file beside the job socket,
-// since such a fault restarts the server. A job is known by its user and its command.
+// since such a fault restarts the server. A job is known by its user, its program and a
+// hash of its arguments.
 class FaultRecord {
  public:
   explicit FaultRecord(std::filesystem::path socket) : file_(socket.concat(".faults")) {}

@@ -54,7 +54,8 @@ struct GpuUse {
 struct Job {
   JobSocket::Peer peer;
   std::string name;
-  std::string command;
+  std::string program;
+  std::string command;  // Its arguments may be secrets. Only its owner and root are shown them.
   uint64_t memory_limit = 0;  // Zero if it stated none.
   int stop_signal = 0;
   Duration grace{0};

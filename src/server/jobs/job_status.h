@@ -32,7 +32,7 @@ struct JobStatus {
   std::string name;
   std::string state;  // waiting, running, paused, restarting or evicting
   std::string reason;
-  std::string command;
+  std::string command;  // The program alone, except in an answer to the job's owner or root.
   int pid;
   int user;
   int device;    // The first of `devices`, or 0.

@@ -160,12 +160,14 @@ std::string JobRegistry::free_name(const std::string& wanted) const {
 }
 
 void JobRegistry::enrol(JobSocket::Peer peer, const Message& message, Time now) {
+  const std::string program = as_utf8(message.text("program").substr(0, kLongestName));
   std::string wanted = message.text("name");
-  if (wanted.empty()) wanted = message.text("program");
+  if (wanted.empty()) wanted = program;
   if (wanted.empty()) wanted = "job";
   Job& job = jobs_.emplace_back(
       Job{.peer = std::move(peer),
           .name = free_name(as_utf8(wanted.substr(0, kLongestName))),
+          .program = program,
           .command = as_utf8(message.text("command").substr(0, kLongestCommand)),
           .memory_limit = static_cast<uint64_t>(message.bounded("memory", 0x1p60)),
           .stop_signal = static_cast<int>(message.bounded("signal", NSIG - 1, config_.stop_signal)),
@@ -197,7 +199,7 @@ void JobRegistry::admit(Job& job, Time now) {
     steering_.steer(jobs_, now);
   }
   job.peer.channel.send(admission, job.page->fd());
-  log::info("job {} admitted: {}", job.name, job.command);
+  log::info("job {} admitted: {}", job.name, job.program);
 }
 
 // Jobs that need memory start in order, or small ones could keep a large one out for ever.
@@ -287,7 +289,9 @@ void JobRegistry::obey(const JobSocket::Peer& peer, const Message& command, Time
   }
   steering_.steer(jobs_, now);
   for (const Job* job : chosen) {
-    if (!reply({"job", {{"json", job_json(steering_.status_of(*job, now)).dump()}}})) return;
+    JobStatus status = steering_.status_of(*job, now);
+    if (peer.user == 0 || peer.user == job->peer.user) status.command = job->command;
+    if (!reply({"job", {{"json", job_json(status).dump()}}})) return;
   }
   reply({"done"});
 }
