@@ -85,9 +85,9 @@ void GpuWorker::with_room(const std::function<void()>& work) {
 
 std::shared_ptr<const Instance> GpuWorker::open(const Engine& engine, const ModelFile& file) {
   Gpu& gpu = stream_->gpu();
-  gpu.enter();
   const Instance* opened = nullptr;
   with_room([&] {
+    const Gpu::Work loading(gpu);
     try {
       opened = new Instance(engine, file, {}, stream_.get());
     } catch (const InputError&) {
@@ -108,9 +108,8 @@ std::shared_ptr<const Instance> GpuWorker::open(const Engine& engine, const Mode
 }
 
 void GpuWorker::on_this_thread(const std::function<void()>& work) const {
-  stream_->gpu().throw_if_faulted();
+  const Gpu::Work working(stream_->gpu());
   try {
-    stream_->gpu().enter();
     work();
   } catch (const std::exception&) {
     settle();

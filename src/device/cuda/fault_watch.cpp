@@ -19,7 +19,7 @@ void on_xid(const std::string& uuid, uint64_t xid) {
   if (std::ranges::count(kXidsThatSpareOthers, xid) > 0) {
     log::warn("{} reports Xid {}, which need not concern inference", uuid, xid);
   } else {
-    Gpu::with_uuid(uuid).set_fault(fmt::format("Xid {}", xid));
+    Gpu::with_uuid(uuid).set_fault(fmt::format("Xid {}", xid), /*is_of_hardware=*/true);
   }
 }
 

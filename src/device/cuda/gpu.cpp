@@ -233,10 +233,17 @@ std::optional<std::string> Gpu::fault() const {
   return has_fault_ ? std::optional(fault_) : std::nullopt;
 }
 
-void Gpu::set_fault(const std::string& reason) {
+Gpu::Work::Work(Gpu& gpu) : gpu_(gpu) {
+  gpu.look_for_fault();
+  gpu.throw_if_faulted();
+  ++gpu.working_;
+}
+
+void Gpu::set_fault(const std::string& reason, bool is_of_hardware) {
   const std::lock_guard lock(mutex_);
   if (has_fault_) return;
   fault_ = reason;
+  is_fault_foreign_ = !is_of_hardware && working_ == 0;
   has_fault_ = true;
 }
 

@@ -73,10 +73,27 @@ class Gpu {
   // becomes the GPU's fault.
   void check(int result, const char* call);
 
+  // Marks a time in which this process may have work on the GPU. It enters the context, and throws
+  // if there is a fault already.
+  class Work {
+   public:
+    explicit Work(Gpu& gpu);
+    ~Work() { --gpu_.working_; }
+    Work(const Work&) = delete;
+    Work& operator=(const Work&) = delete;
+
+   private:
+    Gpu& gpu_;
+  };
+
   // Why this process can no longer use the GPU. The first reason stays.
   std::optional<std::string> fault() const;
-  void set_fault(const std::string& reason);
+  void set_fault(const std::string& reason, bool is_of_hardware = false);
   void throw_if_faulted() const;
+
+  // Whether the fault must be another MPS client's. The driver tells every client of a fault, and
+  // not whose it was, so that is known only of one that came while this process had no Work.
+  bool is_fault_foreign() const { return is_fault_foreign_; }
 
   // Asks the driver for a fault that no call has met yet, such as another MPS client's.
   void look_for_fault();
@@ -101,6 +118,8 @@ class Gpu {
   std::multimap<Units, CUstream_st*> spare_streams_;
   std::atomic<bool> has_fault_ = false;
   std::string fault_;
+  std::atomic<bool> is_fault_foreign_ = false;
+  std::atomic<int> working_ = 0;
 
   std::mutex shortage_mutex_;  // Held while the handler runs.
   ShortageHandler on_shortage_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "device/cuda/gpu.h"
 #include "job/mps/daemon.h"
 #include "server/jobs/mps_clients.h"
 #include "util/log.h"
@@ -186,7 +187,10 @@ void GpuJobs::take_usage(Job& job, const Message& usage) const {
     gpu.ordered_percent = 0;
   }
   if (usage.has("attached")) gpu.attached = usage.flag("attached");
-  if (const double error = usage.bounded("fatal_error", 999); error > 0 && !gpu.faulted) {
+  // Under MPS a job meets others' faults too, ours included. Those are left to note_fault().
+  const bool is_alone = !gpu.why_time.empty() || gpu.attached == false;
+  if (const double error = usage.bounded("fatal_error", 999);
+      error > 0 && is_alone && !gpu.faulted) {
     gpu.faulted = true;
     log::warn("job {} has met the fatal CUDA error {}; it gets time isolation from now on",
               job.name, error);
@@ -287,8 +291,8 @@ bool GpuJobs::has_freed_enough(int device, const Jobs& jobs) const {
          (!memory(device, jobs).is_short() || std::ranges::none_of(jobs, holds_some));
 }
 
-// The driver tells every client of a fault, and not whose it was.
 void GpuJobs::note_fault(int device, const Jobs& jobs, Time now) {
+  if (!Gpu::with_uuid(config_.devices[device].gpu.uuid).is_fault_foreign()) return;
   for (const Job& job : jobs) {
     if (job.runs_on(device) && job.gpu->why_time.empty()) faults_.add(FaultRecord::key_of(job));
   }

@@ -31,7 +31,8 @@ class JobRegistry {
   // within a minute, or could not be; true where that cannot be measured.
   bool make_room(int device, uint64_t bytes);
 
-  // A GPU has had a fatal fault. The jobs that shared it under MPS get time isolation from now on.
+  // A GPU has had a fatal fault. Unless that may have been inference's or the machine's, the jobs
+  // that shared it under MPS get time isolation from now on.
   void note_fault(int device);
 
  private:
