@@ -48,7 +48,7 @@ GpuJobs::GpuJobs(const Config& config, const std::filesystem::path& socket,
     : config_(config),
       governors_(governors),
       faults_(socket),
-      needed_(config.devices.size()),
+      demands_(config.devices.size()),
       reading_{.devices = std::vector<GpuReading::Device>(config.devices.size())},
       watch_(config.devices, wake) {}
 
@@ -99,7 +99,7 @@ std::optional<std::string> GpuJobs::enrol(Job& job, const Message& registration)
 }
 
 GpuMemoryPolicy GpuJobs::memory(int device, const Jobs& jobs) const {
-  return {config_.training, device, reading_.devices[device], needed_[device], jobs};
+  return {config_.training, device, reading_.devices[device], demands_[device].needed, jobs};
 }
 
 std::optional<std::string> GpuJobs::place(Job& job, const Jobs& jobs) const {
@@ -226,6 +226,11 @@ void GpuJobs::on_leaving(Job& job, Time now) {
 void GpuJobs::tend(Jobs& jobs, const Steering& steering) {
   abandoned_.remove_if(is_done);
   if (GpuReading latest = watch_.reading(); !latest.devices.empty()) reading_ = std::move(latest);
+  for (size_t device = 0; device < demands_.size(); ++device) {
+    if (const auto free = reading_.devices[device].free) {
+      demands_[device].trend.observe(*free, reading_.taken);
+    }
+  }
   std::set<pid_t> keepers;
   std::set<pid_t> unconfirmed;
   for (Job& job : jobs) {
@@ -263,7 +268,7 @@ void GpuJobs::tend(Jobs& jobs, const Steering& steering) {
   watch_.follow(std::move(keepers), std::move(unconfirmed), !jobs.empty());
 }
 
-std::vector<Victim> GpuJobs::victims(Jobs& jobs) const {
+std::vector<Victim> GpuJobs::victims(Jobs& jobs, Time now) const {
   std::vector<Victim> found;
   // What a new job holds is missing from a reading that did not know of it, and another would be
   // taken for the largest.
@@ -273,13 +278,19 @@ std::vector<Victim> GpuJobs::victims(Jobs& jobs) const {
   if (reading_.taken < settled_at_ || std::ranges::any_of(jobs, is_unseen)) return found;
   for (int device = 0; device < std::ssize(config_.devices); ++device) {
     if (!config_.devices[device].is_resolved_gpu()) continue;
-    if (std::optional<Victim> victim = memory(device, jobs).victim(jobs)) found.push_back(*victim);
+    const Demand& demand = demands_[device];
+    // Another job may have to go after this one.
+    const Duration patience = std::max(demand.deadline - now, Duration::zero()) / 2;
+    if (const auto victim = memory(device, jobs).victim(jobs, demand.trend.fall_rate(), patience)) {
+      found.push_back(*victim);
+    }
   }
   return found;
 }
 
-void GpuJobs::expect(int device, int64_t bytes) {
-  needed_[device] += bytes;
+void GpuJobs::expect(int device, int64_t bytes, Time deadline) {
+  demands_[device].needed += bytes;
+  demands_[device].deadline = deadline;
   watch_.look_now();
 }
 

@@ -36,11 +36,12 @@ class GpuJobs {
   // Takes the latest reading, answers jobs, and restarts those whose share has changed.
   void tend(Jobs& jobs, const Steering& steering);
 
-  std::vector<Victim> victims(Jobs& jobs) const;
+  std::vector<Victim> victims(Jobs& jobs, Time now) const;
   GpuMemoryPolicy memory(int device, const Jobs& jobs) const;
 
-  // Inference is about to take this much more, or with a negative number no longer is.
-  void expect(int device, int64_t bytes);
+  // Inference is about to take this much more, or with a negative number no longer is. It waits
+  // for the room until `deadline`.
+  void expect(int device, int64_t bytes, Time deadline);
 
   // Whether inference has the room that it needs, or all that jobs can give.
   bool has_freed_enough(int device, const Jobs& jobs) const;
@@ -59,12 +60,19 @@ class GpuJobs {
     Time at;
   };
 
+  // What presses on one GPU's memory.
+  struct Demand {
+    uint64_t needed = 0;
+    Time deadline{0};
+    MemoryTrend trend;
+  };
+
   const Config& config_;
   const GovernorAccess& governors_;
   FaultRecord faults_;
   std::deque<Departure> departures_;  // Of the last jobs that were under MPS.
   Time settled_at_{0};  // Until then, the memory of a job that has left may seem to be in use.
-  std::vector<uint64_t> needed_;
+  std::vector<Demand> demands_;             // By device.
   std::list<std::future<bool>> abandoned_;  // Terminations for jobs that have left.
   GpuReading reading_;
   GpuWatch watch_;

@@ -36,27 +36,38 @@ uint64_t GpuMemoryPolicy::capacity() const {
 
 uint64_t GpuMemoryPolicy::room() const { return less(capacity(), promised_); }
 
-std::optional<Victim> GpuMemoryPolicy::victim(Jobs& jobs) const {
-  Job* largest = nullptr;
+// A job that fills its MPS limit leaves just the reserve, and inference may then use some of that.
+// So memory is short only once half of it has gone.
+MemoryPool GpuMemoryPolicy::pool() const {
+  return {.free = reading_.free, .reserve = reserve_ / 2, .needed = needed_};
+}
+
+std::optional<Victim> GpuMemoryPolicy::victim(Jobs& jobs, double fall_rate,
+                                              Duration patience) const {
+  MemoryPool memory = pool();
+  memory.fall_rate = fall_rate;
+  memory.patience = patience;
+  std::vector<Job*> here;
+  std::vector<MemoryHolder> holders;
   for (Job& job : jobs) {
     if (!job.runs_on(device_)) continue;
-    const uint64_t limit = job.gpu->memory_limit;
-    if (!job.evicted && limit > 0 && held_by(job) > limit) {
-      return Victim{&job,
-                    fmt::format("it uses {} on one GPU, over its --gpu-memory of {}",
-                                format_bytes(held_by(job)), format_bytes(limit)),
-                    std::min(job.grace, kGraceWhenShort)};
-    }
-    if (held_by(job) == 0 && !job.gpu->is_in_use) continue;
-    // A job that is already going is the first choice, so that one shortage costs one job.
-    const auto rank = [&](const Job& j) { return std::pair(j.evicted, held_by(j)); };
-    if (largest == nullptr || rank(job) > rank(*largest)) largest = &job;
+    here.push_back(&job);
+    // A job that uses the GPU holds some of it. Where NVML cannot say how much, it may be enough.
+    const bool is_unknown = held_by(job) == 0 && job.gpu->is_in_use;
+    holders.push_back({is_unknown ? memory.shortfall() : held_by(job),
+                       is_unknown ? 0 : job.gpu->memory_limit, job.grace, job.evicted});
   }
-  if (largest == nullptr || !is_short()) return std::nullopt;
-  return Victim{largest,
-                fmt::format("only {} of its GPU's memory is free, and inference needs {}",
-                            format_bytes(*reading_.free), format_bytes(needed_ + reserve_)),
-                std::min(largest->grace, kGraceWhenShort)};
+  const std::optional<EvictionChoice> choice = choose_eviction(memory, holders);
+  if (!choice) return std::nullopt;
+
+  Job* job = here[choice->holder];
+  return Victim{job,
+                choice->cause == EvictionChoice::Cause::kOverLimit
+                    ? fmt::format("it uses {} on one GPU, over its --gpu-memory of {}",
+                                  format_bytes(held_by(*job)), format_bytes(job->gpu->memory_limit))
+                    : fmt::format("only {} of its GPU's memory is free, and inference needs {}",
+                                  format_bytes(*reading_.free), format_bytes(needed_ + reserve_)),
+                choice->grace};
 }
 
 }  // namespace cotenant

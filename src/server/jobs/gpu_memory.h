@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "policy/eviction.h"
 #include "server/jobs/gpu_watch.h"
 #include "server/jobs/job.h"
 
@@ -19,17 +20,16 @@ class GpuMemoryPolicy {
   // What jobs could have if none ran.
   uint64_t capacity() const;
 
-  // A job that fills its MPS limit leaves just the reserve, and inference may then use some of
-  // that. So memory is short only once half of it has gone.
-  bool is_short() const { return reading_.free && *reading_.free < needed_ + reserve_ / 2; }
+  bool is_short() const { return pool().shortfall() > 0; }
 
   uint64_t held_by_jobs() const { return used_; }
 
-  // A job that must end now: one over its own limit, or the largest when memory runs short.
-  std::optional<Victim> victim(Jobs& jobs) const;
+  // The job that choose_eviction() names. The other arguments are MemoryPool's.
+  std::optional<Victim> victim(Jobs& jobs, double fall_rate, Duration patience) const;
 
  private:
   uint64_t held_by(const Job& job) const;
+  MemoryPool pool() const;
 
   int device_;
   const GpuReading::Device& reading_;

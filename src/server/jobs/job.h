@@ -96,7 +96,6 @@ struct Victim {
   std::string reason;
   Duration grace;
 };
-inline constexpr Duration kGraceWhenShort = std::chrono::seconds(5);
 
 inline uint64_t less(uint64_t from, uint64_t amount) { return from - std::min(from, amount); }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "policy/eviction.h"
 #include "util/text.h"
 
 namespace cotenant {
@@ -56,36 +57,36 @@ uint64_t MemoryPolicy::capacity(const Jobs& jobs) const {
   return std::min(free, budget_.value_or(free));
 }
 
-std::optional<Victim> MemoryPolicy::victim(Jobs& jobs) const {
-  Job* largest = nullptr;
+std::optional<Victim> MemoryPolicy::victim(Jobs& jobs, double fall_rate) const {
+  std::vector<Job*> admitted;
+  std::vector<MemoryHolder> holders;
   for (Job& job : jobs) {
     if (!job.admitted()) continue;
-    if (!job.evicted && job.memory_limit > 0 && job.memory > job.memory_limit) {
-      return Victim{&job,
-                    fmt::format("it uses {} of memory, over its --memory of {}",
-                                format_bytes(job.memory), format_bytes(job.memory_limit)),
-                    std::min(job.grace, kGraceWhenShort)};
-    }
-    // A job that is already going is the first choice, so that one shortage costs one job.
-    const auto rank = [](const Job& j) { return std::pair(j.evicted, j.memory); };
-    if (largest == nullptr || rank(job) > rank(*largest)) largest = &job;
+    admitted.push_back(&job);
+    holders.push_back({job.memory, job.memory_limit, job.grace, job.evicted});
   }
-  if (largest == nullptr) return std::nullopt;
-  const Duration grace = std::min(largest->grace, kGraceWhenShort);
-  // With no descriptor to spare, the host's memory cannot be read. That is no shortage of it.
-  if (host_.total > 0 && host_.available < reserve_) {
-    return Victim{largest,
-                  fmt::format("only {} of memory is free, and inference keeps {}",
-                              format_bytes(host_.available), format_bytes(reserve_)),
-                  host_.available < reserve_ / 2 ? Duration::zero() : grace};
+  MemoryPool pool{.reserve = reserve_, .budget = budget_, .fall_rate = fall_rate};
+  // With no descriptor to spare, the host's memory cannot be read.
+  if (host_.total > 0) pool.free = host_.available;
+  const std::optional<EvictionChoice> choice = choose_eviction(pool, holders);
+  if (!choice) return std::nullopt;
+
+  Victim victim{.job = admitted[choice->holder], .grace = choice->grace};
+  switch (choice->cause) {
+    case EvictionChoice::Cause::kOverLimit:
+      victim.reason =
+          fmt::format("it uses {} of memory, over its --memory of {}",
+                      format_bytes(victim.job->memory), format_bytes(victim.job->memory_limit));
+      break;
+    case EvictionChoice::Cause::kOverBudget:
+      victim.reason = fmt::format("jobs use {} of memory, over the {} that training.memory allows",
+                                  format_bytes(totals_of(jobs).used), format_bytes(*budget_));
+      break;
+    case EvictionChoice::Cause::kShortage:
+      victim.reason = fmt::format("only {} of memory is free, and inference keeps {}",
+                                  format_bytes(host_.available), format_bytes(reserve_));
   }
-  if (const uint64_t used = totals_of(jobs).used; used > budget_.value_or(used)) {
-    return Victim{largest,
-                  fmt::format("jobs use {} of memory, over the {} that training.memory allows",
-                              format_bytes(used), format_bytes(*budget_)),
-                  grace};
-  }
-  return std::nullopt;
+  return victim;
 }
 
 }  // namespace cotenant

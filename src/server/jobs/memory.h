@@ -23,8 +23,8 @@ class MemoryPolicy {
   // What jobs could have if none ran.
   uint64_t capacity(const Jobs& jobs) const;
 
-  // A job that must end now: one over its own limit, or the largest when memory runs short.
-  std::optional<Victim> victim(Jobs& jobs) const;
+  // The job that choose_eviction() names. `fall_rate` is that of the host's free memory.
+  std::optional<Victim> victim(Jobs& jobs, double fall_rate) const;
 
  private:
   HostMemory host_;

@@ -218,9 +218,13 @@ std::optional<std::string> JobRegistry::obstacle_to(Job& job, const MemoryPolicy
 
 void JobRegistry::manage_memory(Time now) {
   next_memory_check_ = now + kMemoryCheck;
-  const MemoryPolicy memory(config_, host_memory());
-  std::vector<Victim> victims = gpus_ ? gpus_->victims(jobs_) : std::vector<Victim>();
-  if (const std::optional<Victim> victim = memory.victim(jobs_)) victims.push_back(*victim);
+  const HostMemory host = host_memory();
+  memory_trend_.observe(host.available, now);
+  const MemoryPolicy memory(config_, host);
+  std::vector<Victim> victims = gpus_ ? gpus_->victims(jobs_, now) : std::vector<Victim>();
+  if (const auto victim = memory.victim(jobs_, memory_trend_.fall_rate())) {
+    victims.push_back(*victim);
+  }
   for (const Victim& victim : victims) {
     evict(*victim.job, victim.reason, victim.job->stop_signal, victim.grace);
   }
@@ -319,21 +323,22 @@ bool JobRegistry::make_room(int device, uint64_t bytes) {
   std::unique_lock lock(mutex_);
   if (!gpus_) return true;
   const Time asked = clock_now();
+  const Time deadline = asked + kTimeToMakeRoom;
   const auto wait_until = [&](const auto& settled) {
-    return looked_at_gpus_.wait_until(lock, to_time_point(asked + kTimeToMakeRoom), [&] {
+    return looked_at_gpus_.wait_until(lock, to_time_point(deadline), [&] {
       return stopping_ || (gpus_->reading().taken >= asked && settled());
     });
   };
   const auto free = [&] { return gpus_->reading().devices[device].free.value_or(bytes); };
-  gpus_->expect(device, 0);
+  gpus_->expect(device, 0, deadline);
   wait_until([] { return true; });
   // Where jobs' memory is known, none is evicted in vain.
   const uint64_t held = gpus_->memory(device, jobs_).held_by_jobs();
   if (held > 0 && free() + held < bytes) return false;
 
-  gpus_->expect(device, static_cast<int64_t>(bytes));
+  gpus_->expect(device, static_cast<int64_t>(bytes), deadline);
   wait_until([&] { return gpus_->has_freed_enough(device, jobs_); });
-  gpus_->expect(device, -static_cast<int64_t>(bytes));
+  gpus_->expect(device, -static_cast<int64_t>(bytes), deadline);
   return free() >= bytes;
 }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <thread>
 
+#include "policy/eviction.h"
 #include "server/jobs/gpu_jobs.h"
 #include "server/jobs/steering.h"
 
@@ -65,6 +66,7 @@ class JobRegistry {
   Jobs jobs_;
   uint64_t evictions_ = 0;
   Time next_memory_check_{0};
+  MemoryTrend memory_trend_;
   bool stopping_ = false;
 
   std::thread thread_;

@@ -60,7 +60,9 @@ class GpuMemory : public ::testing::Test {
     return job;
   }
   GpuMemoryPolicy policy(uint64_t needed = 0) { return {config, 0, reading, needed, jobs}; }
-  Job* victim(uint64_t needed = 0) { return policy(needed).victim(jobs).value_or(Victim{}).job; }
+  Job* victim(uint64_t needed = 0) {
+    return policy(needed).victim(jobs, 0, 30s).value_or(Victim{}).job;
+  }
 
   TrainingConfig config{.gpu_memory_reserve = 2 * kG};
   GpuReading::Device reading{80 * kG, 50 * kG};
@@ -82,6 +84,15 @@ TEST_F(GpuMemory, OneShortageCostsOneJob) {
   EXPECT_EQ(victim(12 * kG), &large);
   small.evicted = true;
   EXPECT_EQ(victim(12 * kG), &small);
+}
+
+TEST_F(GpuMemory, AJobThatCannotEndAShortageStaysUnlessItsSizeIsUnknown) {
+  Job& job = add(0, kG / 100);
+  reading.free = kG / 10;
+  EXPECT_EQ(victim(), nullptr);
+  reading.by_keeper.clear();
+  job.gpu->is_in_use = true;
+  EXPECT_EQ(victim(), &job);
 }
 
 TEST(SeveralGpus, AJobGetsItsTurnThoughTheirPausesNeverEndTogether) {
