@@ -261,14 +261,20 @@ def test_pages_that_forks_share_count_once(serve):
     )
 
 
-def test_training_gives_way_when_the_reserve_is_not_free(server, serve, spawn, beat):
-    job = beat()
-    process = spawn(server.run_command(*job.command))
-    with open(f"/proc/{job.pid}/oom_score_adj") as score:
-        assert score.read() == "1000\n"
-    server.stop()
-    serve("double", training={"memory_reserve": "100T"})
-    assert process.wait(10) == 75
+def test_the_kernel_kills_training_first(server):
+    assert run(server, "cat", "/proc/self/oom_score_adj").stdout == "1000\n"
+
+
+def test_arguments_show_only_on_the_job_socket(server, spawn):
+    spawn(server.run_command("sh", "-c", "sleep 60", "--token=s3cret"))
+    wait_until(lambda: "admitted" in server.log.read_text(), "the job")
+    assert server.jobs("list")[0]["command"] == "sh -c sleep 60 --token=s3cret"
+    assert server.status()["jobs"][0]["command"] == "sh"
+    for mistake in ("python train.py --token=a/s3cret", "TOKEN=s3cret"):
+        assert run(server, mistake).returncode == 127
+    for path in ("/cotenant/status", "/metrics"):
+        assert b"s3cret" not in server.request(path)[2]
+    assert "s3cret" not in server.log.read_text()
 
 
 def test_the_socket_is_its_owners_alone_and_is_not_taken_from_a_live_server(server):
@@ -280,8 +286,8 @@ def test_the_socket_is_its_owners_alone_and_is_not_taken_from_a_live_server(serv
     assert server.jobs("list") == []
 
 
-def ask_as(socket_path, uid, groups):
-    """The verb of the server's answer to another user's `list`."""
+def ask_as(socket_path, uid, groups, word=0):
+    """A word of the server's answer to another user's `list`: by default, the verb."""
     code = f"""
 import os, socket
 os.chdir({str(socket_path.parent)!r})
@@ -290,7 +296,7 @@ peer = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 peer.connect({socket_path.name!r})
 try:
     peer.send(b"list\\0all\\0" + b"1\\0")
-    print(peer.recv(999).split(b"\\0")[0].decode())
+    print(peer.recv(999).split(b"\\0")[{word}].decode())
 except ConnectionError:
     print("error")
 """
@@ -306,6 +312,14 @@ def test_a_configured_group_is_admitted_and_nobody_else_whatever_the_files_mode(
     assert ask_as(server.socket, 54320, []) == ""
     server.socket.chmod(0o666)
     assert ask_as(server.socket, 54320, []) == "error"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
+def test_a_member_of_the_group_does_not_see_anothers_arguments(serve, spawn):
+    server = serve("double", training={"group": "54321"})
+    spawn(server.run_command("sleep", 60))
+    wait_until(lambda: server.jobs("list"), "the job")
+    assert json.loads(ask_as(server.socket, 54320, [54321], word=2))["command"] == "sleep"
 
 
 def test_requests_wait_for_a_batch_only_while_a_job_runs(serve, spawn, tmp_path):

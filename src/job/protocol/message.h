@@ -12,8 +12,8 @@ namespace cotenant::job {
 //
 //   run to server    register {name, program, command, memory, running, signal, grace_s};
 //                    usage {cpu_s, awake_s, memory, runnable}
-//   server to run    wait {reason}; admit {name, os_priority} with the page; evict {signal,
-//                    grace_s, reason}; error {reason}
+//   server to run    wait {reason}; admit {name, os_priority, signal, grace_s} with the page;
+//                    evict {signal, grace_s, reason}; error {reason}
 //   jobs to server   list; pause, resume or evict {name or all, signal, grace_s}
 //   server to jobs   job {json} for each job concerned, then done; or error {reason}
 //

@@ -17,6 +17,7 @@ bool Confinement::set(const std::vector<int>& cores, bool idle_priority) {
   const bool changed = both != cores_ || idle_priority != idle_priority_;
   cores_ = std::move(both);
   idle_priority_ = idle_priority;
+  had_idle_priority_ |= idle_priority;
   return changed;
 }
 
@@ -28,9 +29,9 @@ void Confinement::apply(const Descendants& descendants, bool reset) const {
 
 void Confinement::apply_to_thread(pid_t thread, bool reset) const {
   if (reset || !std::ranges::includes(cores_, allowed_cores(thread))) pin_thread(cores_, thread);
-  if (idle_priority_ && ::sched_getscheduler(thread) != SCHED_IDLE) {
+  if (had_idle_priority_ && idle_priority_ != (::sched_getscheduler(thread) == SCHED_IDLE)) {
     const sched_param none{};
-    ::sched_setscheduler(thread, SCHED_IDLE, &none);
+    ::sched_setscheduler(thread, idle_priority_ ? SCHED_IDLE : SCHED_OTHER, &none);
   }
 }
 

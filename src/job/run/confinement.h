@@ -13,7 +13,8 @@ class Confinement {
 
   // The job keeps within the affinity that `run` was given, too, where that leaves it any of
   // these cores: elsewhere the governor would not know where it runs. No cores means all of its
-  // own. Returns whether anything changed.
+  // own. Linux lets a job leave idle priority only with CAP_SYS_NICE or RLIMIT_NICE. Returns
+  // whether anything changed.
   bool set(const std::vector<int>& cores, bool idle_priority);
 
   // With `reset`, every thread gets all of the job's cores. Without it, a thread that has pinned
@@ -25,6 +26,7 @@ class Confinement {
   std::vector<int> inherited_;
   std::vector<int> cores_;
   bool idle_priority_ = false;
+  bool had_idle_priority_ = false;
 };
 
 }  // namespace cotenant::job

@@ -14,6 +14,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kTurn = 100ms;
+// While a job is ending, how long it may be paused for each second that it has run. It is less than
+// one because waking takes time.
+constexpr double kPauseEarned = 0.8;
 constexpr Duration kLeaseCheck = 50ms;
 // The gate opens as a batch ends, when its replies have still to be sent and its stream has still
 // to go to sleep. Jobs that woke at once would hold up both.
@@ -74,9 +77,11 @@ bool Gate::should_pause(Time now, Time& recheck) {
     if (now < resume_at_) recheck = resume_at_;
     return ordered || (paused_ && now < resume_at_);
   }
-  if (paused_ && now >= changed_at_ + kTurn) turn_until_ = now + kTurn;
+  const Duration ran = time_open_at(now) - open_before_urgent_;
+  const Duration may_pause = scaled(ran, kPauseEarned) - (now - urgent_from_ - ran);
+  if (may_pause <= 0ns && now >= turn_until_) turn_until_ = now + kTurn;
   const bool pause = orders.gate_shut && now >= turn_until_;
-  if (orders.gate_shut) recheck = pause ? (paused_ ? changed_at_ : now) + kTurn : turn_until_;
+  if (orders.gate_shut) recheck = pause ? now + may_pause : turn_until_;
   return pause;
 }
 
@@ -138,6 +143,8 @@ void Gate::make_way(Duration duration) {
   const std::lock_guard lock(mutex_);
   const Time now = clock_now();
   turn_until_ = now + kTurn;
+  urgent_from_ = now;
+  open_before_urgent_ = time_open_at(now);
   urgent_until_ = std::max(urgent_until_, now + duration);
   apply_and_wake();
 }
@@ -146,6 +153,11 @@ void Gate::stop_making_way() {
   const std::lock_guard lock(mutex_);
   urgent_until_ = turn_until_ = Time::zero();
   apply_and_wake();
+}
+
+void Gate::hold(const Descendants& descendants) {
+  const std::lock_guard lock(mutex_);
+  if (!released_) freezer_.hold(descendants);
 }
 
 void Gate::use_signals() {
@@ -202,7 +214,16 @@ bool Gate::is_open() const {
 
 Duration Gate::time_open() const {
   const std::lock_guard lock(mutex_);
-  return time_open_ + (paused_ ? 0ns : clock_now() - changed_at_);
+  return time_open_at(clock_now());
+}
+
+Duration Gate::time_open_at(Time now) const {
+  return time_open_ + (paused_ ? 0ns : now - changed_at_);
+}
+
+bool Gate::has_met_a_watcher() const {
+  const std::lock_guard lock(mutex_);
+  return freezer_.has_met_a_watcher();
 }
 
 void Gate::enforce() {

@@ -31,6 +31,9 @@ class Gate {
   // Ends the time that make_way() gave.
   void stop_making_way();
 
+  // Keeps exactly these processes stopped, even while the job runs.
+  void hold(const Descendants& descendants);
+
   // From now on a pause stops the processes too.
   void use_signals();
 
@@ -46,6 +49,7 @@ class Gate {
 
   bool is_open() const;
   Duration time_open() const;
+  bool has_met_a_watcher() const;
 
   // Stops again what someone has continued during a pause.
   void enforce();
@@ -53,6 +57,7 @@ class Gate {
  private:
   void run();
   bool should_pause(Time now, Time& recheck);
+  Duration time_open_at(Time now) const;
   bool needs_stopping(Time now) const;
   Time apply(Time now);
   void apply_and_wake();
@@ -78,7 +83,9 @@ class Gate {
   Duration time_open_{0};
   Time resume_at_ = kNever;
   Time turn_until_{0};
+  Time urgent_from_{0};
   Time urgent_until_{0};
+  Duration open_before_urgent_{0};
   uint32_t renewals_ = 0;
   Time renewed_at_{0};
   uint32_t cores_sequence_ = 0;

@@ -11,7 +11,9 @@
 #include "job/run/gate.h"
 #include "job/run/gpu_job.h"
 #include "job/run/launch.h"
+#include "job/run/lost_exits.h"
 #include "job/run/meter.h"
+#include "job/run/stop_signal.h"
 #include "job/run/witness.h"
 #include "util/clock.h"
 #include "util/error.h"
@@ -25,10 +27,16 @@ using namespace std::chrono_literals;
 constexpr Duration kTick = 250ms;
 constexpr int kLookForChildrenMs = 50;
 constexpr int kWhileKillingMs = 5;
-constexpr Duration kTimeToEnd = 30s;
+constexpr Duration kLeastTimeToEnd = 30s;
+// Whoever stops a container kills it when its own grace is over, and does not say when that is.
+constexpr Duration kTimeToEndAsInit = 1h;
 
+// Whether a signal to `run` asks the job to end. Under `nohup`, SIGHUP does not.
 bool asks_to_end(int signal) {
-  return signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
+  struct sigaction inherited{};
+  ::sigaction(signal, nullptr, &inherited);
+  return signal == SIGINT || signal == SIGTERM || signal == SIGQUIT ||
+         (signal == SIGHUP && inherited.sa_handler != SIG_IGN);
 }
 
 Descriptor watch_children() {
@@ -74,9 +82,17 @@ class Keeper {
       if (tick || link_.fd() >= 0) hear_server(now);
       if (!hear_front()) return let_go();
       if (ending_) go_on_ending(now);
+      if (stop_) stop_->advance(tree_.descendants(), now);
+      if (leader_ == 0 && !ending_) consider_lingering();
+      if (!has_watcher_ && gate_.has_met_a_watcher()) {
+        has_watcher_ = true;
+        front_.send({"watched"});
+      }
       confine(tick);
       if (tick) {
         gate_.enforce();
+        if (has_watcher_ && !lost_status_)
+          lost_status_ = lost_exits_.check(tree_.descendants(), leader_);
         report_usage(now);
         next_tick = now + kTick;
       }
@@ -92,8 +108,7 @@ class Keeper {
   // An eviction or a restart, under way.
   struct Ending {
     Eviction order;
-    Time signal_at = kNever;  // These two are kNever once done.
-    Time make_way_at = kNever;
+    Time signal_at = kNever;  // kNever once it is sent.
     Time kill_at = kNever;
   };
 
@@ -113,11 +128,13 @@ class Keeper {
   }
 
   void wait_for_news(int most_ms) {
-    pollfd watched[] = {{children_.get(), POLLIN, 0},
-                        {attention_.get(), POLLIN, 0},
-                        {link_.fd(), POLLIN, 0},
-                        {front_.fd(), POLLIN, 0}};
-    ::poll(watched, std::size(watched), most_ms);
+    std::vector<pollfd> watched;
+    for (const int fd : {children_.get(), attention_.get(), link_.fd(), front_.fd()}) {
+      watched.push_back({fd, POLLIN, 0});
+    }
+    for (const int fd : stop_ ? stop_->handles() : std::vector<int>())
+      watched.push_back({fd, POLLIN, 0});
+    ::poll(watched.data(), watched.size(), most_ms);
     signalfd_siginfo drained;
     for (const pollfd& counter : {watched[0], watched[1]}) {
       while (counter.revents != 0 && ::read(counter.fd, &drained, sizeof drained) > 0) {
@@ -129,17 +146,12 @@ class Keeper {
   bool reap() {
     int status = 0;
     pid_t ended = 0;
-    bool leader_ended = false;
     while ((ended = ::waitpid(-1, &status, WNOHANG)) > 0) {
       if (ended != leader_) continue;
       leader_ = 0;
-      status_ = status;
-      leader_ended = true;
+      status_ = std::exchange(lost_status_, std::nullopt).value_or(status);
     }
-    if (ended < 0) return false;
-    if (leader_ended && ending_) signal_all(ending_->order.signal);
-    if (leader_ended && !ending_) stay_for_the_rest();
-    return true;
+    return ended == 0;
   }
 
   bool is_evicted() const { return ending_ && ending_->order.restart_at_percent == 0; }
@@ -151,6 +163,9 @@ class Keeper {
     if (!hear_front() || is_evicted() || !gpu_->is_restartable()) return false;
     link_.grant()->percent = std::exchange(ending_, std::nullopt)->order.restart_at_percent;
     gpu_->note_restarted();
+    stop_.reset();
+    ending_until_ = Time::zero();
+    confine(false);
     gate_.seal(false);
     gate_.stop_making_way();
     leader_ = starter_.start(link_, gpu_);
@@ -158,9 +173,18 @@ class Keeper {
     return true;
   }
 
+  // The command has ended, and has left processes. If a signal ended it, they may be saving their
+  // work, and that signal may still be on its way from `run`.
+  void consider_lingering() {
+    if (!front_.is_open()) return;
+    if (!asked_to_flush_) asked_to_flush_ = front_.send({"flush"});
+    if (is_flushed_ && !(stop_ && stop_->is_under_way())) stay_for_the_rest();
+  }
+
   // `run` ends with its command, as a shell would expect, but what the command left running is
   // still governed. Our copies of its streams must not keep a pipe open.
   void stay_for_the_rest() {
+    stop_.reset();
     if (gpu_ != nullptr) gpu_->stop_restarts();
     report_end(true);
     front_.close();
@@ -175,8 +199,15 @@ class Keeper {
                   {"lingers", lingers ? "1" : "0"}}});
   }
 
-  void signal_all(int signal) {
-    for (const Descendant& each : tree_.scan()) each.process->signal(signal);
+  StopSignal& begin_stop(int signal, Time deadline) {
+    find_descendants();
+    return stop_.emplace(signal, leader_, deadline,
+                         [this](const Descendants& held) { gate_.hold(held); });
+  }
+
+  void make_way_until(Time end, Time now) {
+    gate_.make_way(end - now);
+    ending_until_ = std::max(ending_until_, end);
   }
 
   void hear_server(Time now) {
@@ -206,29 +237,41 @@ class Keeper {
     const Time from = ending_->signal_at != kNever ? ending_->signal_at : now;
     if (from + order.grace >= ending_->kill_at) return;
     ending_->kill_at = from + order.grace;
-    // Behind the launch gate a job's own threads run, and idle time is usually enough to end in.
-    const bool is_gated = gpu_ != nullptr && !gpu_->needs_signals();
-    ending_->make_way_at = from + (is_gated ? order.grace / 2 : 0s);
+    if (stop_) stop_->set_deadline(ending_->kill_at);
+    make_way_until(ending_->kill_at, now);
   }
 
-  // The command alone is signalled first, so that it can wind up its workers in its own order.
   void go_on_ending(Time now) {
-    if (now >= ending_->make_way_at) {
-      ending_->make_way_at = kNever;
-      gate_.make_way(ending_->kill_at - now);
-    }
     if (now >= ending_->signal_at) {
       ending_->signal_at = kNever;
       gate_.unsuspend();
-      if (leader_ > 0) {
-        ::kill(leader_, ending_->order.signal);
-      } else {
-        signal_all(ending_->order.signal);
-      }
+      begin_stop(ending_->order.signal, ending_->kill_at).send(tree_.descendants());
       gate_.seal(false);
     }
     if (now < ending_->kill_at) return;
-    if (gpu_ == nullptr || gpu_->is_safe_to_kill(gate_, link_, now)) signal_all(SIGKILL);
+    if (gpu_ != nullptr && !gpu_->is_safe_to_kill(gate_, link_, now)) return;
+    for (const Descendant& each : tree_.scan()) each.process->signal(SIGKILL);
+  }
+
+  void relay(int signal, bool was_to_group) {
+    if (!asks_to_end(signal) && signal != link_.stop_signal()) {
+      gate_.make_way(0s);
+      return pass_on(signal, was_to_group, leader_, starter_.front_group);
+    }
+    // A job that its user has told to end is not started again.
+    if (asks_to_end(signal) && gpu_ != nullptr) gpu_->stop_restarts();
+    const Time now = clock_now();
+    const bool stops_container = asks_to_end(signal) && ::getppid() == 1;
+    const Time deadline =
+        now + std::max(link_.grace(), stops_container ? kTimeToEndAsInit : kLeastTimeToEnd);
+    make_way_until(deadline, now);
+    if (!was_to_group) return begin_stop(signal, deadline).send(tree_.descendants());
+    // An earlier signal may still have processes to reach.
+    if (!ending_) {
+      const pid_t group = leader_ > 0 ? ::getpgid(leader_) : starter_.front_group;
+      begin_stop(signal, deadline).follow(tree_.descendants(), {starter_.front_group, group});
+    }
+    pass_on(signal, true, leader_, starter_.front_group);
   }
 
   // Returns false if `run` has died.
@@ -236,11 +279,9 @@ class Keeper {
     if (!front_.is_open()) return true;
     while (const std::optional<Message> message = front_.receive()) {
       if (message->verb == "signal") {
-        const int signal = static_cast<int>(message->number("number").value_or(0));
-        // A job that its user has told to end is not started again.
-        if (asks_to_end(signal) && gpu_ != nullptr) gpu_->stop_restarts();
-        gate_.make_way(asks_to_end(signal) ? kTimeToEnd : 0s);
-        pass_on(signal, message->flag("to_group"), leader_, starter_.front_group);
+        relay(static_cast<int>(message->number("number").value_or(0)), message->flag("to_group"));
+      } else if (message->verb == "flushed") {
+        is_flushed_ = true;
       } else if (message->verb == "suspend") {
         gate_.suspend(leader_);
         front_.send({"suspended"});
@@ -253,12 +294,13 @@ class Keeper {
 
   void confine(bool tick) {
     Confinement& confinement = starter_.confinement;
-    const bool changed =
-        confinement.set(page_ ? page_->cores() : std::vector<int>(), link_.os_priority());
+    // At idle priority, a job that is let run on busy cores gets next to none of their time.
+    const bool is_idle = link_.os_priority() && clock_now() >= ending_until_;
+    const bool changed = confinement.set(page_ ? page_->cores() : std::vector<int>(), is_idle);
     if (changed || tick) confinement.apply(tree_.descendants(), changed);
   }
 
-  // With nobody left to continue the job should we die too, it is never stopped again.
+  // A job whose `run` has died is never stopped again.
   void let_go() {
     link_.close();
     find_descendants();
@@ -275,14 +317,21 @@ class Keeper {
   GpuJob* gpu_;   // Null unless the job has GPUs.
   pid_t leader_;  // The command's own process, until it ends.
   int status_ = 0;
+  std::optional<int> lost_status_;  // What the leader should have ended with. See LostExits.
   std::optional<Ending> ending_;
+  Time ending_until_{0};  // Until then, it has been told to stop and may be saving its work.
+  bool asked_to_flush_ = false;
+  bool is_flushed_ = false;
+  bool has_watcher_ = false;  // See Process::watches_for_stops().
 
   Descriptor children_ = watch_children();
   Descriptor attention_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   std::shared_ptr<const PageReader> page_;
   Tree tree_;
   Meter meter_;
+  LostExits lost_exits_;
   Gate gate_;
+  std::optional<StopSignal> stop_;
 };
 
 // A process group that loses its last parent in the session while a member is stopped is sent

@@ -1,6 +1,5 @@
 #include "job/run/launch.h"
 
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -22,8 +21,6 @@ pid_t launch(std::vector<std::string> command, const std::vector<std::string>& s
   if (::getpgrp() != group && ::setpgid(0, group) != 0) ::setpgid(0, 0);
   // If memory runs out before the server can act, the kernel takes training first.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
-  // Should the keeper and `run` be killed together, the command at least is continued.
-  ::prctl(PR_SET_PDEATHSIG, SIGCONT);
   confinement.apply_to_thread(0, true);
   ::sigaction(SIGCHLD, &inherited.on_child, nullptr);
   ::sigprocmask(SIG_SETMASK, &inherited.mask, nullptr);

@@ -15,6 +15,7 @@
 #include "job/gpu/launch_gate.h"
 #include "job/run/freezer.h"
 #include "job/run/keeper.h"
+#include "job/run/lifeline.h"
 #include "job/run/witness.h"
 #include "util/error.h"
 #include "util/files.h"
@@ -101,6 +102,10 @@ void relay(const signalfd_siginfo& info, Witness& witness, const Channel& keeper
 // Returns the status to end with, as wait() gives it.
 int stand_for_job(pid_t keeper_pid, Channel keeper, Witness witness, const Descriptor& signals) {
   pid_t leader = 0;
+  // Were we and the keeper killed together, our process group would be orphaned, and the kernel
+  // sends SIGHUP to such a group if any of it is stopped. The keeper's own lifelines can come too
+  // late for that, since it has several threads.
+  std::optional<Lifeline> lifeline(::getpid());
   while (keeper.is_open()) {
     pollfd watched[] = {{signals.get(), POLLIN, 0}, {keeper.fd(), POLLIN, 0}};
     ::poll(watched, std::size(watched), -1);
@@ -113,6 +118,11 @@ int stand_for_job(pid_t keeper_pid, Channel keeper, Witness witness, const Descr
         // where there is no shell to continue us.
         take_signal(SIGTSTP);
         keeper.send({"continue"});
+      } else if (message->verb == "flush") {
+        while (const auto info = next_signal(signals)) relay(*info, witness, keeper);
+        keeper.send({"flushed"});
+      } else if (message->verb == "watched") {
+        lifeline.reset();
       } else if (message->verb == "ended") {
         if (!message->flag("lingers")) ::waitpid(keeper_pid, nullptr, 0);
         if (message->flag("evicted")) return W_EXITCODE(kEvicted, 0);
@@ -140,8 +150,17 @@ int copy_to(const std::filesystem::path& prefix) {
   return 0;
 }
 
+// The first process of a container gets no signal that it has no handler for.
+void heed_signals_as_init() {
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) {
+    const auto before = std::signal(signal, [](int number) { ::_exit(128 + number); });
+    if (before == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
+
 int run(const RunOptions& options, std::span<char*> arguments) {
   if (!options.copy_to.empty()) return copy_to(options.copy_to);
+  if (::getpid() == 1) heed_signals_as_init();
   ServerLink link(options);
   for (link.poll(); !link.page(); link.poll()) {
     if (const std::optional<Eviction> eviction = link.take_eviction()) {

@@ -23,14 +23,12 @@ double reaped_cpu_s() {
 uint64_t Meter::memory_of(const Descendants& descendants, uint64_t resident, Time now) {
   const uint64_t estimate = resident - std::min(resident, counted_twice_);
   const bool over = memory_limit_ > 0 && estimate > memory_limit_;
-  // A fork doubles the resident size and takes no memory.
-  const bool jumped = resident > resident_then_ + resident_then_ / 8;
+  // A fork doubles the resident size and takes no memory, and its end gives none back.
+  const bool jumped =
+      std::max(resident, resident_then_) - std::min(resident, resident_then_) > resident_then_ / 8;
   if (!over && !jumped && now - shared_pages_seen_ < kSharedPagesInterval) return estimate;
   uint64_t exact = 0;
-  for (const Descendant& each : descendants) {
-    const std::optional<uint64_t> bytes = each.process->proportional_bytes();
-    exact += bytes ? *bytes : each.process->stat().value_or(ProcessStat{}).resident_bytes;
-  }
+  for (const Descendant& each : descendants) exact += each.process->proportional_bytes();
   counted_twice_ = resident - std::min(resident, exact);
   resident_then_ = resident;
   shared_pages_seen_ = now;
@@ -46,7 +44,7 @@ Message Meter::measure(const Descendants& descendants, bool is_open, Duration ti
     const std::optional<ProcessStat> stat = each.process->stat();
     if (!stat) continue;
     cpu_s += stat->cpu_s;
-    resident += stat->resident_bytes;
+    resident += each.process->unreclaimable_bytes();
     seen_stopped |= stat->state == 'T';
     if (!is_open) continue;
     for (const pid_t thread : each.process->threads())

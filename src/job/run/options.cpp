@@ -25,8 +25,9 @@ if the job was evicted.
 OPTIONS:
   --socket PATH             The server's job socket
   --name NAME               What `cotenant jobs` calls the job
-  --memory SIZE             Host memory for the whole process tree, such as 8G. The job waits
-                            until that much is free, and is evicted if it takes more
+  --memory SIZE             Host memory for the whole process tree, such as 8G, not counting files'
+                            pages. The job waits until that much is free, and is evicted if it
+                            takes more
   --gpus N                  GPUs that the job needs, all at once (default: 1). A server on CPU
                             cores ignores this and the next three
   --gpu-memory SIZE         Memory on each GPU for the whole process tree, kept as --memory is

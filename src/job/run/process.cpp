@@ -3,7 +3,9 @@
 #include <dirent.h>
 #include <fmt/format.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 
@@ -17,35 +19,56 @@ namespace {
 constexpr long kPidfdSendSignal = 424;
 constexpr long kPidfdOpen = 434;
 
+constexpr int64_t kExiting = 0x4;             // PF_EXITING
+constexpr int64_t kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
+
 uint64_t signal_set_after(const std::string& status, const char* key) {
   const size_t at = status.find(key);
   if (at == std::string::npos) return 0;
   return std::strtoull(status.c_str() + at + std::string_view(key).size(), nullptr, 16);
 }
 
-// A job may have more processes than we may have descriptors, and /proc must stay readable.
+uint64_t bytes_after(const std::string& lines, const char* key) {
+  return static_cast<uint64_t>(number_after(lines, key).value_or(0)) * 1024;
+}
+
 Descriptor handle_on(pid_t pid) {
-  constexpr int kKeptFree = 32;
   Descriptor handle(static_cast<int>(::syscall(kPidfdOpen, pid, 0)));
-  if (handle.get() >= ::sysconf(_SC_OPEN_MAX) - kKeptFree) return {};
+  if (!can_spare(handle)) return {};
   return handle;
 }
 
 }  // namespace
+
+bool can_spare(const Descriptor& newest) {
+  constexpr int kKeptFree = 32;
+  return newest.get() < ::sysconf(_SC_OPEN_MAX) - kKeptFree;
+}
 
 std::optional<ProcessStat> read_stat(const std::string& proc_folder) {
   const std::string line = try_read_file(proc_folder + "/stat").value_or("");
   // The name before these fields may itself hold spaces and parentheses.
   const size_t name_end = line.rfind(") ");
   if (name_end == std::string::npos) return std::nullopt;
-  const auto fields = split(std::string_view(line).substr(name_end + 2), ' ');
+  const auto fields = split(trim(std::string_view(line).substr(name_end + 2)), ' ');
   if (fields.size() < 22) return std::nullopt;
-  const auto field = [&](size_t number) { return parse_integer(fields[number - 3]).value_or(0); };
+  const auto field = [&](size_t number) {
+    return number - 3 < fields.size() ? parse_integer(fields[number - 3]).value_or(0) : 0;
+  };
   static const long kTicks = ::sysconf(_SC_CLK_TCK);
   static const long kPage = ::sysconf(_SC_PAGESIZE);
   const auto ticks = static_cast<double>(field(14) + field(15) + field(16) + field(17));
-  return ProcessStat{fields[0][0], static_cast<pid_t>(field(4)), ticks / kTicks,
-                     static_cast<uint64_t>(field(24) * kPage)};
+  const char state = fields[0][0];
+  return ProcessStat{
+      .state = state,
+      .parent = static_cast<pid_t>(field(4)),
+      .cpu_s = ticks / kTicks,
+      .resident_bytes = static_cast<uint64_t>(field(24) * kPage),
+      .is_exiting = (field(9) & kExiting) != 0,
+      .has_ended = (state == 'Z' || state == 'X') && field(20) <= 1,
+      .exit_status = static_cast<int>(field(52)),
+      .is_fork = (field(9) & kForkedWithoutExec) != 0,
+      .leads_terminal = field(7) != 0 && field(6) == parse_integer(line.substr(0, line.find(' ')))};
 }
 
 std::vector<std::pair<pid_t, ino_t>> list_ids(const std::string& folder) {
@@ -78,13 +101,66 @@ bool Process::is_runnable(pid_t thread) const {
   return stat && stat->state == 'R';
 }
 
-std::optional<uint64_t> Process::proportional_bytes() const {
-  const auto kib = number_after(try_read_file(folder_ + "/smaps_rollup").value_or(""), "Pss:");
-  return kib ? std::optional(static_cast<uint64_t>(*kib) * 1024) : std::nullopt;
+std::string Process::read(const char* file) const {
+  return try_read_file(fmt::format("{}/{}", folder_, file)).value_or("");
+}
+
+std::vector<std::string> Process::arguments() const {
+  const std::string line = read("cmdline");
+  const std::vector<std::string_view> words = split(line, '\0');
+  return {words.begin(), words.end()};
+}
+
+Role Process::role() const { return role_of(std::string(trim(read("comm"))), arguments()); }
+
+uint64_t Process::unreclaimable_bytes() const {
+  const std::string status = read("status");
+  return bytes_after(status, "RssAnon:") + bytes_after(status, "RssShmem:");
+}
+
+uint64_t Process::proportional_bytes() const {
+  const std::string sums = read("smaps_rollup");
+  const uint64_t whole = unreclaimable_bytes();
+  if (!number_after(sums, "Pss:")) return whole;
+  // Before Linux 5.3 the kinds of page are not told apart.
+  if (!number_after(sums, "Pss_Anon:")) return std::min(whole, bytes_after(sums, "Pss:"));
+  const uint64_t anonymous = bytes_after(sums, "Pss_Anon:");
+  return anonymous - std::min(anonymous, bytes_after(sums, "LazyFree:")) +
+         bytes_after(sums, "Pss_Shmem:");
+}
+
+Process::Response Process::response_to(int signal) const {
+  const std::string status = read("status");
+  const auto is_in = [&](const char* set) {
+    return signal > 0 && (signal_set_after(status, set) >> (signal - 1) & 1) != 0;
+  };
+  if (is_in("\nSigIgn:")) return Response::kIgnores;
+  // A program may also take signals by sigwait(), during which they do not show as blocked.
+  const bool handles = is_in("\nSigCgt:") || is_in("\nSigBlk:") ||
+                       read("wchan").find("sigtimedwait") != std::string::npos;
+  return handles ? Response::kHandles : Response::kDefault;
+}
+
+bool Process::has_pending(int signal) const {
+  return (signal_set_after(read("status"), "\nShdPnd:") >> (signal - 1) & 1) != 0;
+}
+
+bool Process::watches_for_stops() const {
+  if (role_of("", {std::string(trim(read("comm")))}) == Role::kWrapper) return true;
+  // A pause waits for this answer, and reading `syscall` waits for the process to leave its core.
+  if (!read("wchan").starts_with("do_wait")) return false;
+  // The call that it is blocked in, and then that call's arguments.
+  const std::string call = read("syscall");
+  const std::vector<std::string_view> words = split(call, ' ');
+  const auto has_option = [&](long number, size_t argument, uint64_t option) {
+    return words.size() > argument && parse_integer(words[0]) == number &&
+           (std::strtoull(words[argument].data(), nullptr, 16) & option) != 0;
+  };
+  return has_option(SYS_wait4, 3, WUNTRACED) || has_option(SYS_waitid, 4, WSTOPPED);
 }
 
 Process::Stop Process::stop_state() const {
-  const std::string status = try_read_file(folder_ + "/status").value_or("");
+  const std::string status = read("status");
   constexpr uint64_t kStopSignals = 1U << (SIGSTOP - 1) | 1U << (SIGTSTP - 1);
   return {status.find("\nState:\tT") != std::string::npos,
           (signal_set_after(status, "\nShdPnd:") & kStopSignals) != 0};

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "job/run/launchers.h"
 #include "util/descriptor.h"
 
 namespace cotenant::job {
@@ -17,6 +18,11 @@ struct ProcessStat {
   pid_t parent = 0;
   double cpu_s = 0;  // Its own, and that of the children that it has waited for.
   uint64_t resident_bytes = 0;
+  bool is_exiting = false;
+  bool has_ended = false;       // With all of its threads.
+  int exit_status = 0;          // Once it has ended, as wait() gives it.
+  bool is_fork = false;         // It has not called exec.
+  bool leads_terminal = false;  // It leads a session that has one.
 };
 std::optional<ProcessStat> read_stat(const std::string& proc_folder);
 
@@ -29,12 +35,28 @@ class Process {
   pid_t pid() const { return pid_; }
   bool signal(int number) const;
 
+  // Readable once the process has ended. Negative if there is none.
+  int handle() const { return handle_.get(); }
+
   std::optional<ProcessStat> stat() const { return read_stat(folder_); }
   std::vector<pid_t> threads() const;
   bool is_runnable(pid_t thread) const;
 
-  // Its memory, with shared pages divided among those that share them. This is slow to read.
-  std::optional<uint64_t> proportional_bytes() const;
+  std::vector<std::string> arguments() const;
+  Role role() const;
+
+  // Anonymous and shared memory. The kernel can drop a file's pages, so those are left out.
+  uint64_t unreclaimable_bytes() const;
+
+  // The same, with shared pages divided among those that share them. This is slow to read.
+  uint64_t proportional_bytes() const;
+
+  enum class Response { kDefault, kIgnores, kHandles };
+  Response response_to(int signal) const;
+  bool has_pending(int signal) const;
+
+  // Whether it would notice a child's stop, and might then stop itself or go on without the child.
+  bool watches_for_stops() const;
 
   struct Stop {
     bool stopped = false;
@@ -43,10 +65,15 @@ class Process {
   Stop stop_state() const;
 
  private:
+  std::string read(const char* file) const;
+
   pid_t pid_;
   std::string folder_;
   Descriptor handle_;
 };
+
+// A job may have more processes than we may have descriptors, and /proc must stay readable.
+bool can_spare(const Descriptor& newest);
 
 // The numbered entries of a folder of /proc, with their inodes.
 std::vector<std::pair<pid_t, ino_t>> list_ids(const std::string& folder);

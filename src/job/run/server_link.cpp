@@ -88,6 +88,8 @@ void ServerLink::handle(const Message& message, const Descriptor& attached) {
   if (message.verb == "admit" && attached) {
     page_ = std::make_shared<PageReader>(attached);
     os_priority_ = message.flag("os_priority");
+    stop_signal_ = static_cast<int>(message.bounded("signal", NSIG - 1));
+    grace_ = from_seconds(message.bounded("grace_s", 1e9));
     options_.name = message.text("name");
     if (!last_news_.empty()) tell(fmt::format("admitted as {}", options_.name));
     if (!ever_admitted_ && message.has("uuids")) take_grant(message);

@@ -33,6 +33,11 @@ class ServerLink {
   // Null until the job is admitted, and while the server is away.
   const std::shared_ptr<const PageReader>& page() const { return page_; }
   bool os_priority() const { return os_priority_; }
+
+  // The job's own, or else the server's.
+  int stop_signal() const { return stop_signal_; }
+  Duration grace() const { return grace_; }
+
   std::optional<Eviction> take_eviction() { return std::exchange(eviction_, std::nullopt); }
 
   // From a server with GPUs, at the job's first admission.
@@ -55,6 +60,8 @@ class ServerLink {
   Channel channel_;
   std::shared_ptr<const PageReader> page_;
   bool os_priority_ = false;
+  int stop_signal_ = 0;
+  Duration grace_{0};
   bool ever_admitted_ = false;
   std::optional<Eviction> eviction_;
   std::optional<GpuGrant> grant_;

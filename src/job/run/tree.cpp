@@ -34,14 +34,19 @@ const Descendants& Tree::scan() {
     }
   }
 
-  for (std::vector<pid_t> parents(ours.begin(), ours.end()); !parents.empty();) {
-    const pid_t parent = parents.back();
-    parents.pop_back();
+  for (std::vector<pid_t> next(ours.begin(), ours.end()); !next.empty();) {
+    const pid_t parent = next.back();
+    next.pop_back();
     while (const auto child = unknown_by_parent.extract(parent)) {
-      parents.push_back(child.mapped().first);
-      descendants_.push_back({std::make_shared<Process>(parents.back()), parent});
+      next.push_back(child.mapped().first);
+      descendants_.push_back({std::make_shared<Process>(next.back()), parent});
     }
   }
+  std::unordered_set<pid_t> parents;
+  for (const Descendant& known : descendants_) parents.insert(known.parent);
+  for (Descendant& known : descendants_)
+    known.has_children = parents.contains(known.process->pid());
+
   // A process is a stranger for certain only if its parent is: one whose parent has just gone may
   // be on its way to us, and is looked at again.
   for (const auto& [parent, child] : unknown_by_parent) {

@@ -13,6 +13,7 @@ namespace cotenant::job {
 struct Descendant {
   std::shared_ptr<const Process> process;
   pid_t parent;
+  bool has_children = false;
 };
 using Descendants = std::vector<Descendant>;
 

@@ -193,7 +193,10 @@ void JobRegistry::admit(Job& job, Time now) {
   }
   steering_.steer(jobs_, now);
   Message admission{"admit",
-                    {{"name", job.name}, {"os_priority", config_.os_priority ? "1" : "0"}}};
+                    {{"name", job.name},
+                     {"os_priority", config_.os_priority ? "1" : "0"},
+                     {"signal", std::to_string(job.stop_signal)},
+                     {"grace_s", std::to_string(to_seconds(job.grace))}}};
   if (gpus_) {
     gpus_->grant(job, steering_.percent_for(job), admission);
     steering_.steer(jobs_, now);

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "job/run/launchers.h"
+#include "job/run/tree.h"
+
+// Finds the processes of a job that a stop signal is meant for.
+namespace cotenant::job {
+
+// One living process, as a stop signal would find it.
+struct Member {
+  std::shared_ptr<const Process> process;
+  ProcessStat stat;
+  Role role;
+  Process::Response response;
+
+  pid_t pid() const { return process->pid(); }
+  bool handles() const { return response == Process::Response::kHandles; }
+};
+using Members = std::vector<Member>;
+
+Members survey(const Descendants& descendants, int signal);
+
+struct Recipient {
+  Member member;
+  bool is_trainer;  // Otherwise it lies on the way to one.
+  bool may_be_held = false;
+};
+
+// The trainers at or below `root`, each after the processes that lead to it. Empty if there is
+// none.
+//
+// A trainer is the first process on its branch that handles the signal, data loaders aside. A
+// shell, wrapper or launcher counts as one only if there is no other below it.
+std::vector<Recipient> find_trainers(const Members& members, const Member& root);
+
+// Whether `child` is more likely to work for `parent` than to be a trainer that it launched.
+bool works_for(const Member& child, const Member& parent);
+
+}  // namespace cotenant::job

@@ -1,0 +1,228 @@
+"""Stop signals and pauses, through the shells, launchers and wrappers that start jobs."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from gpu_serving import children_of
+from watching import state_of
+
+from harness.product import COTENANT, Server, wait_until
+
+TRAINER = Path(__file__).with_name("saving_trainer.py")
+PYTHON = f"{sys.executable} -S"
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can do this unasked")
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory, onnx_files):
+    config = {
+        "models": [{"name": "double", "path": onnx_files["double"]}],
+        "training": {"os_priority": False},
+    }
+    with Server(tmp_path_factory.mktemp("signals"), config) as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared):
+    yield shared
+    shared.jobs("evict", "--all", "--grace", 0)
+    wait_until(lambda: not shared.jobs("list"), "the jobs to leave")
+
+
+@pytest.fixture
+def train(server, spawn, tmp_path):
+    """Runs a line of bash as a job, with the trainer for TRAIN, and waits until that trains."""
+
+    def start(line, stop="SIGTERM", loader="plain", python=PYTHON, ranks=1, grace=20):
+        script = line.replace("TRAIN", f"{python} {TRAINER} {tmp_path} {stop} {loader}")
+        options = ["--stop-signal", stop, "--grace", grace]
+        job = spawn(server.run_command("bash", "-c", script, options=options), cwd=tmp_path)
+        wait_until(lambda: len(list(tmp_path.glob("up-*"))) == ranks, "training to start", 90)
+        return job
+
+    return start
+
+
+def saves_in(folder):
+    return [file.read_text() for file in folder.glob("saved-*")]
+
+
+def launcher(code):
+    return f"{PYTHON} -c {shlex.quote('import signal, subprocess, sys; ' + code)} TRAIN"
+
+
+LINES = {
+    "script": "TRAIN; touch went-on",
+    "nested": "sh -c 'TRAIN && touch went-on'; touch went-on",
+    "pipe": "TRAIN | tee log; touch went-on",
+    "trap that waits": "trap 'exit 1' TERM; TRAIN; touch went-on",
+    "trap that forwards": "trap 'kill $!; exit' TERM; TRAIN & wait; touch went-on",
+    "trap that kills all": "trap 'kill $(jobs -p)' EXIT; TRAIN; touch went-on",
+    "timeout": "timeout 100 TRAIN; touch went-on",
+    "terminal": "script -qec 'TRAIN' /dev/null; touch went-on",
+    "launcher": launcher("subprocess.run(sys.argv[1:])"),
+    "launcher that forwards": launcher(
+        "child = subprocess.Popen(sys.argv[1:]); "
+        "signal.signal(15, lambda *_: sys.exit(child.terminate())); child.wait()"
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(pytest.param(line, id=name) for name, line in LINES.items()),
+        pytest.param("su -c 'TRAIN; touch went-on'", id="su", marks=needs_root),
+    ],
+)
+def test_an_eviction_reaches_the_trainer_once_and_spares_its_loader(server, train, tmp_path, line):
+    job = train(line)
+    server.jobs("pause", "--all")
+    server.jobs("evict", "--all", "--grace", 100)
+    assert job.wait(20) == 75
+    assert saves_in(tmp_path) == ["1"] and not (tmp_path / "went-on").exists()
+    assert "tee" not in line or (tmp_path / "log").read_text() == "saving\n"
+
+
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGUSR1"])
+def test_so_does_any_other_stop_signal(server, train, tmp_path, stop):
+    job = train("TRAIN; true", stop=stop)
+    server.jobs("evict", "--all")
+    assert job.wait(15) == 75 and saves_in(tmp_path) == ["1"]
+
+
+def test_a_trainer_whose_launcher_kept_the_signal_gets_it_in_time(server, train, tmp_path):
+    code = "signal.signal(15, lambda *_: sys.exit()); subprocess.Popen(sys.argv[1:]).wait()"
+    job = train(launcher(code), grace=4)
+    server.jobs("evict", "--all")
+    assert job.wait(15) == 75 and saves_in(tmp_path) == ["1"]
+
+
+def test_a_scripts_own_trap_runs_after_the_trainer_has_saved(server, train, tmp_path):
+    job = train("trap 'cp saved-0 copied; exit' TERM; TRAIN")
+    server.jobs("evict", "--all")
+    assert job.wait(15) == 75 and (tmp_path / "copied").read_text() == "1"
+
+
+@pytest.mark.parametrize(
+    ("loader", "python"),
+    [
+        ("fork", f"{sys.executable} -m torch.distributed.run --master-addr 127.0.0.1"),
+        ("spawn", sys.executable),
+    ],
+    ids=["torchrun", "spawn"],
+)
+def test_real_data_loaders_outlive_their_trainer(server, train, tmp_path, loader, python):
+    job = train("TRAIN; true", loader=loader, python=python)
+    server.jobs("evict", "--all")
+    assert job.wait(40) == 75 and saves_in(tmp_path) == ["1"]
+
+
+def test_a_signal_to_run_takes_the_same_way(train, tmp_path):
+    job = train("TRAIN; touch went-on")
+    job.terminate()
+    assert job.wait(15) == -signal.SIGTERM
+    assert saves_in(tmp_path) == ["1"] and not (tmp_path / "went-on").exists()
+
+
+def test_run_waits_for_a_trainer_whose_shell_a_groups_signal_ended(server, spawn, tmp_path):
+    inner = "trap 'sleep 0.5; touch saved; exit' TERM; touch up; while :; do sleep 0.02; done"
+    job = spawn(server.run_command("sh", "-c", f'sh -c "{inner}"; true'), cwd=tmp_path)
+    wait_until((tmp_path / "up").exists, "the job to start")
+    os.killpg(job.pid, signal.SIGTERM)
+    assert job.wait(15) == -signal.SIGTERM and (tmp_path / "saved").exists()
+
+
+def tree_of(pid):
+    return [each for child in children_of(pid) for each in (child, *tree_of(child))]
+
+
+WATCHER = """
+import os, signal, sys
+child = os.spawnvp(os.P_NOWAIT, "setsid", ["setsid", "sh", "-c", sys.argv[1]])
+while os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1]):
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""
+WRAPPERS = [
+    pytest.param(["su", "-c"], id="su", marks=needs_root),
+    pytest.param(["script", "/dev/null", "-qec"], id="script"),
+    pytest.param([sys.executable, "-S", "-c", WATCHER], id="unknown"),
+]
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_wrapper_that_stops_with_its_child_goes_on_after_pauses(server, spawn, beat, wrapper):
+    job = beat()
+    process = spawn(server.run_command(*wrapper, job.shell))
+    job.wait_running()
+    for _ in range(5):
+        server.jobs("pause", "--all")
+        job.wait_stopped()
+        server.jobs("resume", "--all")
+        job.wait_running()
+    job.end()
+    assert process.wait(10) == 0
+
+
+def test_script_ends_though_its_command_died_during_a_pause(server, spawn, beat):
+    job = beat()
+    process = spawn(server.run_command("script", "/dev/null", "-qec", f"exec {job.shell}"))
+    job.wait_running()
+    server.jobs("pause", "--all")
+    job.wait_stopped()
+    os.kill(job.pid, signal.SIGKILL)
+    wait_until(lambda: state_of(job.pid) == "Z", "the command to die")
+    server.jobs("resume", "--all")
+    assert process.wait(10) == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("wrapper", [pytest.param(["sh", "-c"], id="sh"), *WRAPPERS[:2]])
+@pytest.mark.parametrize("own_session", [False, True])
+def test_nothing_stays_stopped_when_all_of_ours_are_killed_at_once(
+    serve, spawn, beat, wrapper, own_session
+):
+    server = serve("double")
+    worker, daemon = beat(), beat()
+    script = f"(setsid {daemon.shell} &); {worker.shell} & wait"
+    run = spawn(server.run_command(*wrapper, script), start_new_session=own_session)
+    worker.wait_running()
+    daemon.wait_running()
+    server.jobs("pause", "--all")
+    worker.wait_stopped()
+    daemon.wait_stopped()
+    time.sleep(0.2)
+    helpers, everyone = children_of(run.pid), tree_of(run.pid)
+    # The keeper must not act on the others' deaths.
+    os.kill(helpers[0], signal.SIGSTOP)
+    for pid in (*helpers, run.pid, server.process.pid):
+        os.kill(pid, signal.SIGKILL)
+    worker.wait_running()
+    daemon.wait_running()
+    assert "T" not in map(state_of, everyone)
+
+
+@needs_root
+@pytest.mark.skipif(not shutil.which("unshare"), reason="there is no unshare")
+def test_a_containers_first_process_ends_on_sigterm_while_it_waits(spawn, tmp_path):
+    words = [COTENANT, "run", "--socket", tmp_path / "none", "true"]
+    container = spawn(["unshare", "--pid", "--kill-child", *words], stderr=subprocess.PIPE)
+    assert "waiting" in container.stderr.readline()
+    os.kill(children_of(container.pid)[0], signal.SIGTERM)
+    assert container.wait(10) == 128 + signal.SIGTERM
+
+
+@needs_root
+def test_a_job_that_is_told_to_stop_leaves_idle_priority(serve, spawn, beat):
+    server, job = serve("double"), beat()
+    run = spawn(server.run_command("sh", "-c", f"trap '' TERM; exec {job.shell}"))
+    assert os.sched_getscheduler(job.pid) == os.SCHED_IDLE
+    run.terminate()
+    wait_until(lambda: os.sched_getscheduler(job.pid) == os.SCHED_OTHER, "its priority to rise", 5)
