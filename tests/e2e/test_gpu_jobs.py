@@ -8,7 +8,8 @@ import time
 
 import pytest
 from gpu_jobs import UUIDS, Machine
-from gpu_serving import given_profiles
+from gpu_serving import given_profiles, wait_for_restart
+from serving import post, tensor
 from watching import parent_of, state_of
 
 from harness.product import COTENANT, ROOT, Server, cotenant, wait_until
@@ -72,7 +73,10 @@ def test_the_jobs_own_choice_of_gpus_is_kept_to(machine):
     assert sees(visible=UUIDS[0]).stdout == UUIDS[0] + "\n"
     assert sees("--gpus", 2).stdout == ",".join(UUIDS) + "\n"
     assert sees("--gpus", 0).stdout == "\n"
-    assert "is replaced" in sees(visible="0").stderr
+    assert [sees(visible=number).stdout for number in ("0", "1", "-1")] == ["0\n", "1\n", "\n"]
+    assert sees("--gpus", 2, visible="1,0").stdout == "1,0\n"
+    for options, visible in [(["--gpus", 2], "1"), ([], "7")]:
+        assert "of those in CUDA_VISIBLE_DEVICES" in sees(*options, visible=visible).stderr
     refused = sees("--gpus", 3)
     assert refused.returncode == 2 and "needs 3 GPUs, and the server has 2" in refused.stderr
 
@@ -217,6 +221,15 @@ def test_an_eviction_signals_then_drains_then_terminates_then_kills(machine):
     assert f"terminated {saver.pid}" not in machine.mps_log()
 
 
+def test_a_job_runs_from_the_start_of_its_grace_on_a_busy_gpu(machine):
+    job = machine.train(on=0, on_term="ignore")
+    with machine.gate_shut():
+        job.wait_held()
+        machine.server.jobs("evict", job.name, "--grace", 600)
+        time.sleep(0.3)
+        assert all(all(job.moved_within(0.4)) for _ in range(3))
+
+
 def test_100_evictions_under_load_fail_no_inference(machine):
     before, evicted = machine.server.metric("job_evictions_total"), []
     with machine.load():
@@ -323,6 +336,17 @@ def test_the_outer_tier_restarts_only_jobs_that_allow_it(own):
     assert job.process.wait(30) == 0 and job.lines[-1] == "saved"
 
 
+def test_a_fault_of_inference_marks_no_job(own):
+    server = own.serve()
+    first = own.train()
+    assert post(server, "double", tensor("x", [[666, 0, 0, 0]]))[0] == 500
+    assert first.process.wait(30) != 0
+    wait_for_restart(server)
+    again = own.train(log=first.log, wait=False)
+    assert again.wait_for(lambda gpu: gpu["launches"])["isolation"] == "mps"
+    assert not server.socket.with_suffix(".sock.faults").exists()
+
+
 def test_a_job_that_has_faulted_gets_time_isolation_next_time(own):
     server = own.serve()
     first = own.train(then="fault")
@@ -331,4 +355,5 @@ def test_a_job_that_has_faulted_gets_time_isolation_next_time(own):
     again = own.train(then="fault", log=first.log, wait=False)
     assert "fatal GPU fault" in again.wait_for(lambda gpu: gpu["fallbacks"])["fallbacks"][0]
     assert again.process.wait(30) == 3
+    assert str(first.log) not in server.socket.with_suffix(".sock.faults").read_text()
     assert own.train().wait_for(lambda gpu: gpu["launches"])["isolation"] == "mps"

@@ -25,9 +25,10 @@ std::vector<std::string> GpuGrant::settings() const {
   const auto set = [](const char* name, const auto& value) {
     return fmt::format("{}={}", name, value);
   };
+  const std::string devices = set(mps::kDevicesVariable, numbers.empty() ? uuids : numbers);
   if (!under_mps()) {
-    return {set(mps::kDevicesVariable, uuids), set(mps::kPipeVariable, mps::kNoDaemon),
-            mps::kPercentVariable, mps::kPriorityVariable, mps::kMemoryVariable};
+    return {devices, set(mps::kPipeVariable, mps::kNoDaemon), mps::kPercentVariable,
+            mps::kPriorityVariable, mps::kMemoryVariable};
   }
   // An ordinal might be taken for the daemon's.
   std::string limits;
@@ -35,8 +36,8 @@ std::vector<std::string> GpuGrant::settings() const {
     if (memory > 0)
       limits += fmt::format("{}{}={}M", limits.empty() ? "" : ",", uuid, memory >> 20);
   }
-  return {set(mps::kDevicesVariable, uuids), set(mps::kPipeVariable, pipe_directory),
-          set(mps::kPercentVariable, percent), set(mps::kPriorityVariable, low_priority ? 1 : 0),
+  return {devices, set(mps::kPipeVariable, pipe_directory), set(mps::kPercentVariable, percent),
+          set(mps::kPriorityVariable, low_priority ? 1 : 0),
           limits.empty() ? mps::kMemoryVariable : set(mps::kMemoryVariable, limits)};
 }
 

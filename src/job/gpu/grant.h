@@ -18,6 +18,8 @@ struct GpuGrant {
   bool low_priority = false;
   uint64_t memory = 0;  // For each process and GPU. Zero is no limit.
 
+  std::string numbers;  // Set by `run`, for a job that is to see these in place of the UUIDs.
+
   bool under_mps() const { return !pipe_directory.empty(); }
 
   void write_to(Message& message) const;

@@ -4,7 +4,6 @@
 
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
 #include <cstring>
 
 #include "job/mps/daemon.h"
@@ -15,16 +14,14 @@ namespace cotenant::job {
 namespace {
 
 constexpr size_t kLongestCommand = 1024;
-constexpr size_t kLongestGpuList = 2048;
 
-std::string visible_gpus() {
-  const char* chosen = std::getenv(mps::kDevicesVariable);
-  return std::string(chosen != nullptr ? chosen : "").substr(0, kLongestGpuList);
-}
-
-// Numbers differ from one container to the next, so only UUIDs can narrow the server's choice.
-bool names_gpus(const std::string& list) {
-  return list.starts_with("GPU-") || list.starts_with("MIG-");
+// Everyone may see this. A command that was quoted as one word, or that starts with a variable's
+// setting, has what may be secrets in its first word.
+std::string program_of(const std::string& word) {
+  std::error_code ignored;
+  const bool is_file = std::filesystem::is_regular_file(word, ignored);
+  return std::filesystem::path(is_file ? word : word.substr(0, word.find_first_of(" \t\n=")))
+      .filename();
 }
 
 }  // namespace
@@ -45,15 +42,15 @@ void ServerLink::connect() {
     return;
   }
   const std::string command = fmt::format("{}", fmt::join(options_.command, " "));
-  const std::string program = std::filesystem::path(options_.command.front()).filename();
+  const char* default_gpus = allocation_.wants_none ? "0" : "";
   Message hello{"register",
                 {{"name", options_.name},
-                 {"program", program},
+                 {"program", program_of(options_.command.front())},
                  {"command", command.substr(0, kLongestCommand)},
                  {"memory", std::to_string(options_.memory)},
-                 {"gpus", options_.gpus ? std::to_string(*options_.gpus) : ""},
+                 {"gpus", options_.gpus ? std::to_string(*options_.gpus) : default_gpus},
                  {"gpu_memory", std::to_string(options_.gpu_memory)},
-                 {"among", names_gpus(visible_gpus()) ? visible_gpus() : ""},
+                 {"among", allocation_.uuids},
                  {"restartable", options_.restartable ? "1" : "0"},
                  {"own_time", options_.own_time ? "1" : "0"},
                  {"running", ever_admitted_ ? "1" : "0"}}};
@@ -72,9 +69,11 @@ void ServerLink::take_grant(const Message& admission) {
       std::filesystem::exists(beside, ignored)) {
     grant_->pipe_directory = beside;
   }
-  if (!visible_gpus().empty() && !names_gpus(visible_gpus()) && !grant_->uuids.empty()) {
-    say(fmt::format("{}={} is replaced by {}; name GPUs by UUID to choose among them",
-                    mps::kDevicesVariable, visible_gpus(), grant_->uuids));
+  if (!allocation_.is_numbered || grant_->uuids.empty()) return;
+  grant_->numbers = numbers_for(*grant_, allocation_);
+  if (grant_->numbers.empty()) {
+    say(fmt::format("{} is {}, since numbers could come to mean other GPUs here",
+                    mps::kDevicesVariable, grant_->uuids));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "job/gpu/grant.h"
 #include "job/protocol/channel.h"
 #include "job/protocol/page.h"
+#include "job/run/gpu_numbers.h"
 #include "job/run/options.h"
 
 namespace cotenant::job {
@@ -20,7 +21,8 @@ struct Eviction {
 // A job's connection to its server, through restarts of that server.
 class ServerLink {
  public:
-  explicit ServerLink(RunOptions options) : options_(std::move(options)) {}
+  explicit ServerLink(RunOptions options)
+      : options_(std::move(options)), allocation_(Allocation::of_this_process()) {}
 
   // Connects if it can, and takes what the server has sent. Call it when fd() is readable, and a
   // few times a second. Before the job is first admitted, a refusal is thrown.
@@ -57,6 +59,7 @@ class ServerLink {
   void tell(const std::string& news);
 
   RunOptions options_;
+  Allocation allocation_;
   Channel channel_;
   std::shared_ptr<const PageReader> page_;
   bool os_priority_ = false;
