@@ -16,7 +16,7 @@ from harness.control_plane import LEASES, NODES, PLACEMENTS, SERVICES, model_ser
 from harness.product import wait_until
 from tests.e2e import tiny_models
 
-TOKEN = "for-clients"
+TOKEN_SECRET = "/api/v1/namespaces/cotenant/secrets/cotenant-token"
 LABEL = {"cotenant.dev/node": "true"}
 
 # The profile makes `spin` out to be slower than it is, so that its placement is the same on any
@@ -36,7 +36,6 @@ VALUES = {
         "config": {"profiles": "/models/profiles.csv", "server": {"unready_delay_s": 0.5}},
         "user": os.getuid(),
         "group": os.getgid(),
-        "tokenSecret": "clients",
         "periodSeconds": 0.5,
         "leaseSeconds": 8,
     },
@@ -73,12 +72,14 @@ class Rig:
         (models / "profiles.csv").write_text(PROFILES)
         plane.add_namespace("training", "restricted")
         plane.install(VALUES)
-        data = {"token": base64.b64encode(TOKEN.encode()).decode()}
-        secret = {"metadata": {"name": "clients"}, "data": data}
-        plane.request("POST", "/api/v1/namespaces/cotenant/secrets", secret)
+        self.token = self.stored_token()
         kubelet.add_node("control", 1, {})
         self.add_node("a", 0)
         self.add_node("b", 1)
+
+    def stored_token(self):
+        secret = self.plane.request("GET", TOKEN_SECRET)
+        return base64.b64decode(secret["data"]["token"]).decode()
 
     def add_node(self, name, core):
         self.kubelet.add_node(name, core, LABEL)
@@ -111,7 +112,7 @@ class Rig:
         return set(replicas) if settled else set()
 
     def call(self, node, path, body=None, headers=None):
-        headers = {"Authorization": f"Bearer {TOKEN}", **(headers or {})}
+        headers = {"Authorization": f"Bearer {self.token}", **(headers or {})}
         port = self.server(node).ports["http"]
         connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
         try:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from rig import soon
+from rig import TOKEN_SECRET, VALUES, soon
 
 from harness.control_plane import (
     CHART,
@@ -66,12 +66,33 @@ def test_every_rendered_manifest_is_accepted(rig):
     rig.plane.request("POST", definitions, MONITORS)
     established = ("wait", "--for=condition=Established", "crd", MONITORS["metadata"]["name"])
     rig.plane.run("kubectl", *established)
-    for values, count in (({}, 16), (EVERYTHING, 22)):
+    for values, count in (({}, 18), (EVERYTHING, 23)):
         manifests = render(rig, values)
         assert rig.plane.run(*DRY_RUN, "-f-", text=manifests).count("created") == count
     assert '"nvidia.com/gpu":4' in manifests
     assert manifests.count("kind: cuda") == 4
     assert "unready_delay_s: 5" in manifests
+
+
+def test_by_default_no_other_pod_may_infer_or_read_status_and_an_upgrade_keeps_the_token(rig):
+    assert len(rig.token) > 40
+    for path, body in (("/cotenant/status", None), ("/v2/models/double/infer", {"inputs": []})):
+        assert rig.call("a", path, body, {"Authorization": ""})[0] == 401
+    assert rig.call("a", "/cotenant/status")[0] == 200
+    policies = "/apis/networking.k8s.io/v1/namespaces/cotenant/networkpolicies"
+    rules = rig.plane.objects(policies)["cotenant-server"]["spec"]["ingress"]
+    open_to_all = [port["port"] for rule in rules if "from" not in rule for port in rule["ports"]]
+    assert open_to_all == [8000, 8001]
+
+    rig.plane.run("helm", "upgrade", "cotenant", CHART, "--values=-", text=json.dumps(VALUES))
+    assert rig.stored_token() == rig.token
+
+
+def test_the_token_may_be_the_users_own_or_none(rig):
+    own = render(rig, {"server": {"tokenSecret": "clients"}})
+    assert 'secretName: "clients"' in own and "kind: Secret" not in own
+    anonymous = render(rig, {"server": {"allowAnonymous": True}})
+    assert "--token-file" not in anonymous and "NetworkPolicy" not in anonymous
 
 
 def test_a_mistaken_value_is_named(rig):
@@ -134,6 +155,6 @@ def test_a_server_may_write_only_what_concerns_its_own_node(rig):
     assert "only the capacity" in refusal("PATCH", f"{NODES}/a/status", capacity("cpu"))
     labels = {"metadata": {"labels": {"new": "label"}}}
     assert "only the capacity" in refusal("PATCH", f"{NODES}/a/status", labels)
-    assert "forbidden" in refusal("GET", "/api/v1/namespaces/cotenant/secrets/clients")
+    assert "forbidden" in refusal("GET", TOKEN_SECRET)
     assert "forbidden" in refusal("POST", SERVICES, model_service("x"))
     assert "forbidden" in refusal("POST", f"{rig.server('b').path}/eviction", {})

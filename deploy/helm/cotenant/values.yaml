@@ -35,7 +35,14 @@ server:
   host: 0.0.0.0 # "::" for IPv6.
   user: 65532
   group: 65532 # A Job needs this group to reach the socket.
-  tokenSecret: "" # A Secret whose key `token` clients must send as a bearer token.
+  # A Secret whose key `token` clients must send as a bearer token. By default the chart makes
+  # RELEASE-token, and keeps it through upgrades. Name your own if you deploy with `helm template`.
+  tokenSecret: ""
+  # Who may read the metrics port, which asks for no token, as a NetworkPolicy's `from`.
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  allowAnonymous: false # Makes no token and no NetworkPolicy, so that any Pod may call the servers.
   periodSeconds: 5
   leaseSeconds: 20
   handoverSeconds: 60

@@ -15,6 +15,11 @@ image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
+{{/* The Secret with the clients' token. Empty if they need none. */}}
+{{- define "cotenant.tokenSecret" -}}
+{{ .Values.server.tokenSecret | default (ternary "" (print .Release.Name "-token") (not (empty .Values.server.allowAnonymous))) }}
+{{- end }}
+
 {{- define "cotenant.podSecurity" -}}
 runAsNonRoot: true
 runAsUser: {{ int64 .Values.server.user }}

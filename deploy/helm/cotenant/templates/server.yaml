@@ -1,4 +1,5 @@
 {{- $gpus := int .Values.gpu.count }}
+{{- $tokenSecret := include "cotenant.tokenSecret" . }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -82,7 +83,7 @@ spec:
             - --node-smoothing={{ .Values.jobs.smoothingSeconds }}
             - --starved-after={{ .Values.jobs.starvedAfterSeconds }}
             - --starved-below={{ .Values.jobs.starvedBelow }}
-            {{- if .Values.server.tokenSecret }}
+            {{- if $tokenSecret }}
             - --token-file=/var/run/secrets/cotenant/token
             {{- end }}
           env:
@@ -119,7 +120,7 @@ spec:
             {{- if $gpus }}
             - {name: node, mountPath: /dev/shm, subPath: shm}
             {{- end }}
-            {{- if .Values.server.tokenSecret }}
+            {{- if $tokenSecret }}
             - {name: token, mountPath: /var/run/secrets/cotenant, readOnly: true}
             {{- end }}
       volumes:
@@ -132,6 +133,6 @@ spec:
           {{- else }}
           persistentVolumeClaim: {claimName: {{ quote .Values.models.claim }}, readOnly: true}
           {{- end }}
-        {{- with .Values.server.tokenSecret }}
+        {{- with $tokenSecret }}
         - {name: token, secret: {secretName: {{ quote . }}}}
         {{- end }}
