@@ -43,7 +43,8 @@ Upstream::Answer answer_of(const Response& response, const Target& target,
   constexpr int kBadGateway = 502;
   Upstream::Answer answer{200};
   try {
-    const std::vector<Tensor> outputs = wire::decode_reply(response.body, response.json_length);
+    const auto [outputs, version] = wire::decode_reply(response.body, response.json_length);
+    answer.version = version;
     for (const std::string& name : wanted) {
       const auto output = std::ranges::find(outputs, name, &Tensor::name);
       if (output == outputs.end()) return {kBadGateway, fmt::format("its reply lacks '{}'", name)};

@@ -36,6 +36,7 @@ class Upstream {
     int status = 0;  // HTTP's. Zero if no reply came.
     std::string message;
     std::vector<Tensor> outputs;
+    int64_t version = 0;  // The one that answered, if the reply says.
   };
   // Calls `done` once, on a thread that all upstreams share. Connections are kept and reused.
   // `parameters` are the members of a JSON object.

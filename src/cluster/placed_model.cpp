@@ -28,6 +28,9 @@ ModelConfig config_of(const ModelPlacement& placement, const std::filesystem::pa
   ModelConfig model = read_model(YamlValue::parse(settings.dump(), label));
   model.version = version;
   model.fingerprint = placement.revision;
+  if (placement.content.source == source_of(placement)) {
+    model.required_digest = placement.content.digest;
+  }
   model.origin = model.path_origin = model.samples_origin = {label};
   return model;
 }
@@ -57,6 +60,12 @@ std::vector<TensorSpec> read_tensors(const Json& list) {
 
 }  // namespace
 
+std::string source_of(const ModelPlacement& placement) {
+  const Json settings = Json::parse(placement.settings);
+  return fmt::format("{}/{}/{}", placement.owner, settings.value("version", int64_t{1}),
+                     settings.value("path", ""));
+}
+
 Definition definition_of(const ModelPlacement& placement, const std::filesystem::path& root,
                          double rate) {
   return {placement.model, {config_of(placement, root, rate)}};
@@ -71,8 +80,10 @@ Description description_of(const ModelPlacement& placement) {
           .max_batch_size = json.at("maxBatchSize").get<int>()};
 }
 
-std::string described(const Description& description) {
+std::string described(const Description& description, const std::string& source) {
   return json_text(Json({{"version", description.version},
+                         {"source", source},
+                         {"digest", description.digest},
                          {"platform", description.platform},
                          {"inputs", tensors_json(description.signature.inputs)},
                          {"outputs", tensors_json(description.signature.outputs)},

@@ -11,6 +11,9 @@ namespace cotenant::cluster {
 
 using Placements = std::map<std::string, ModelPlacement>;
 
+// As Content::source, for the files that it asks for now.
+std::string source_of(const ModelPlacement& placement);
+
 // To run it here, from files under `root`, at that rate. Throws InputError.
 Definition definition_of(const ModelPlacement& placement, const std::filesystem::path& root,
                          double rate);
@@ -19,6 +22,6 @@ Definition definition_of(const ModelPlacement& placement, const std::filesystem:
 Description description_of(const ModelPlacement& placement);
 
 // What a server that has it tells the others, as ModelPlacement::description.
-std::string described(const Description& description);
+std::string described(const Description& description, const std::string& source);
 
 }  // namespace cotenant::cluster

@@ -62,6 +62,7 @@ void Replicas::keep(Held& held, const ModelPlacement& placement, int share, Time
     held.failed_at = now;
     if (failure.empty()) {
       held.loaded_revision = held.loading_revision;
+      held.loaded_source = held.loading_source;
       held.left_over = false;
       report.profile = profile_in(service_.plan(), placement.model);
     }
@@ -74,8 +75,14 @@ void Replicas::keep(Held& held, const ModelPlacement& placement, int share, Time
     return;
   }
   held.loaded = endpoint != nullptr;
+  if (held.loaded && placement.content.is_rewrite_of({.source = held.loaded_source,
+                                                      .digest = endpoint->description().digest})) {
+    unload(placement.model, held);
+    report.serving = false;
+    return load(held, placement, placement.rate * share / kWhole);
+  }
   report.serving = held.loaded && !held.left_over;
-  report.description = report.serving ? described(endpoint->description()) : "";
+  report.description = report.serving ? described(endpoint->description(), held.loaded_source) : "";
   const bool due =
       report.failure.empty() ? !report.serving : now >= held.failed_at + settings_.retry_after;
   if (due || report.revision != placement.revision) {
@@ -93,10 +100,18 @@ void Replicas::load(Held& held, const ModelPlacement& placement, double rate) {
     finished();
   };
   try {
+    held.loading_source = source_of(placement);
     service_.load(definition_of(placement, settings_.root, rate), done);
   } catch (const std::exception&) {
     done(std::current_exception());
   }
+}
+
+void Replicas::unload(const std::string& model, Held& held) {
+  held.loaded = false;
+  service_.unload(model, false, [](const std::exception_ptr& failure) {
+    if (failure) log::warn("{}", message_of(failure));
+  });
 }
 
 // Returns whether nothing of the model is worth remembering.
@@ -110,6 +125,7 @@ bool Replicas::let_go(const std::string& model, Held& held, const ModelPlacement
     if (held.loading.get().empty()) {
       held.loaded = true;
       held.loaded_revision = held.loading_revision;
+      held.loaded_source = held.loading_source;
     }
   }
   if (held.loaded) {
@@ -117,10 +133,7 @@ bool Replicas::let_go(const std::string& model, Held& held, const ModelPlacement
     const uint64_t arrivals = endpoint ? endpoint->stats().arrivals() : 0;
     if (std::exchange(held.arrivals, arrivals) != arrivals) held.used_at = now;
     if (placement != nullptr && now < held.used_at + settings_.linger) return false;
-    held.loaded = false;
-    service_.unload(model, false, [](const std::exception_ptr& failure) {
-      if (failure) log::warn("{}", message_of(failure));
-    });
+    unload(model, held);
   }
   return placement == nullptr || placement->revision != held.report.revision ||
          (!held.report.failure.empty() &&

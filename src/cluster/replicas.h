@@ -30,9 +30,11 @@ class Replicas {
     ModelReport report;
     bool loaded = false;
     std::string loaded_revision;
-    bool left_over = false;  // The model has moved away since, and may have changed elsewhere.
+    std::string loaded_source;  // As Content::source.
+    bool left_over = false;     // The model has moved away since, and may have changed elsewhere.
     std::future<std::string> loading;  // Gives the failure, if any.
     std::string loading_revision;
+    std::string loading_source;
     bool at_its_rate = false;
     Time failed_at{0};
     Time used_at{0};
@@ -41,6 +43,7 @@ class Replicas {
 
   void keep(Held& held, const ModelPlacement& placement, int share, Time now);
   void load(Held& held, const ModelPlacement& placement, double rate);
+  void unload(const std::string& model, Held& held);
   bool let_go(const std::string& model, Held& held, const ModelPlacement* placement, Time now);
   void note_drift();
 

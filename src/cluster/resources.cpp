@@ -136,6 +136,12 @@ ProfileRow read_row(const Json& row) {
           .memory_mib = field<double>(row, "memoryMib")};
 }
 
+Content content_in(const std::string& description) {
+  const Json json = Json::parse(description, nullptr, false);
+  if (!json.contains("digest")) return {};
+  return {text(json, "source"), field<int64_t>(json, "version").value_or(0), text(json, "digest")};
+}
+
 }  // namespace
 
 std::string services_path(const std::string& space) { return path_of(space, "modelservices"); }
@@ -197,6 +203,7 @@ ModelPlacement read_placement(const Json& object) {
                            .revision = text(spec, "revision"),
                            .rate = within(spec, "rate", 0.0, 1e12),
                            .description = text(spec, "description")};
+  placement.content = content_in(placement.description);
   for (const Json& replica : part(spec, "replicas")) {
     placement.replicas.push_back({text(replica, "node"), text(replica, "address"),
                                   within(replica, "share", 0, kWhole),
@@ -253,6 +260,7 @@ NodeReport read_report(const Json& object) {
              .serving = field<bool>(entry, "serving").value_or(false),
              .description = text(entry, "description"),
              .drift = std::max(1.0, within(entry, "drift", 0.0, 1e9))};
+    model.content = content_in(model.description);
     for (const Json& row : part(entry, "profile")) model.profile.push_back(read_row(row));
   }
   for (const Json& entry : part(status, "traffic")) {

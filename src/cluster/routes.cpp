@@ -76,16 +76,18 @@ Routes::Hop* Routes::choose(Route& route, bool local, bool inferring) const {
   return nullptr;
 }
 
-std::shared_ptr<Endpoint> Routes::connect(const Route& route, const Hop& hop) const {
+std::shared_ptr<Endpoint> Routes::connect(const Route& route, const Hop& hop,
+                                          bool names_version) const {
   const Description& description = *route.description;
   const auto upstream = std::make_shared<client::Upstream>(
-      client::Target("http://" + hop.replica.address, headers_), description.spec.name, "");
-  ForwardingHooks hooks;
-  hooks.answered = [health = hop.health, stranded = route.stranded](int status) {
+      client::Target("http://" + hop.replica.address, headers_), description.spec.name,
+      names_version ? std::to_string(description.version) : "");
+  ForwardingHooks hooks{.shares_versions = true};
+  hooks.answered = [health = hop.health, stranded = route.stranded, names_version](int status) {
     // Silence may mean only that one client's deadline was short.
     if (status == 200) health->shunned_until = Time::zero();
     if (status != 0 && status != 404) return;
-    health->shunned_until = clock_now() + kShunned;
+    if (status == 0 || !names_version) health->shunned_until = clock_now() + kShunned;
     ++*stranded;
   };
   return make_endpoint(description, make_upstream_queue(description, upstream, hooks));
@@ -111,8 +113,9 @@ std::optional<Lookup> Routes::route(std::string_view name, std::string_view vers
   route.offered += inferring;
   Hop* hop = choose(route, local, inferring);
   if (hop != nullptr && hop->replica.node != node_) {
-    if (!hop->endpoint) hop->endpoint = connect(route, *hop);
-    return Lookup{hop->endpoint};
+    std::shared_ptr<Endpoint>& endpoint = version.empty() ? hop->any_version : hop->this_version;
+    if (!endpoint) endpoint = connect(route, *hop, !version.empty());
+    return Lookup{endpoint};
   }
   if (local) return std::nullopt;
   *route.stranded += inferring;

@@ -36,7 +36,10 @@ class Routes : public Router {
     Replica replica;
     int64_t credit = 0;
     std::shared_ptr<Health> health = std::make_shared<Health>();
-    std::shared_ptr<Endpoint> endpoint;  // Made at first use.
+    // Made at first use. The replica may have another version by now, so a request that names one
+    // is forwarded with it.
+    std::shared_ptr<Endpoint> any_version;
+    std::shared_ptr<Endpoint> this_version;
   };
   struct Route {
     std::string object;  // The ModelService's name.
@@ -50,7 +53,7 @@ class Routes : public Router {
 
   void update(Route& route, const ModelPlacement& placement) const;
   Hop* choose(Route& route, bool local, bool inferring) const;
-  std::shared_ptr<Endpoint> connect(const Route& route, const Hop& hop) const;
+  std::shared_ptr<Endpoint> connect(const Route& route, const Hop& hop, bool names_version) const;
 
   std::string node_;
   std::vector<std::string> headers_;

@@ -96,7 +96,7 @@ std::shared_ptr<const Instance> GpuWorker::open(const Engine& engine, const Mode
     } catch (const std::exception& error) {
       settle();
       throw std::runtime_error(fmt::format("cannot load {} on {}, which has {} free: {}",
-                                           file.path.string(), gpu.info().name,
+                                           file.source.string(), gpu.info().name,
                                            format_bytes(gpu.free_memory()), error.what()));
     }
   });
@@ -152,7 +152,7 @@ void GpuWorker::capture(const Instance& instance, const ModelFile& file,
   }
   captures_ = is_out_of_memory(reason);  // A smaller batch may still fit.
   warn_once(fmt::format("{} is launched kernel by kernel, not as a CUDA graph: {}",
-                        file.path.string(), reason));
+                        file.source.string(), reason));
 }
 
 void GpuWorker::forget_captures() {

@@ -9,15 +9,20 @@
 #include "server/queue_discipline.h"
 #include "util/clock.h"
 #include "util/error.h"
+#include "util/log.h"
 #include "util/text.h"
 
 namespace cotenant {
 namespace {
 
 std::vector<std::string> checked_outputs(std::vector<std::string> wanted,
-                                         const Signature& signature) {
+                                         const Description& model) {
+  const Signature& signature = model.signature;
   if (wanted.empty()) return names_of(signature.outputs);
   for (auto name = wanted.begin(); name != wanted.end(); ++name) {
+    if (std::ranges::count(model.dropped_outputs, *name) > 0) {
+      throw InputError("outputs: '{}' is not a tensor of a type that the protocol has", *name);
+    }
     if (std::ranges::count(signature.outputs, *name, &TensorSpec::name) == 0) {
       throw InputError("outputs: the model has no output '{:.200}'{}", *name,
                        suggestion(*name, names_of(signature.outputs)));
@@ -45,7 +50,7 @@ void Endpoint::infer(std::vector<Tensor> inputs, std::vector<std::string> output
             .urgency = urgency};
   try {
     task.inputs = checked_inputs(std::move(inputs), signature());
-    task.outputs = checked_outputs(std::move(outputs), signature());
+    task.outputs = checked_outputs(std::move(outputs), description_);
   } catch (const InputError& error) {
     return refuse(Ending::kInvalid, error.what(), *responder);
   } catch (const std::bad_alloc&) {
@@ -62,6 +67,7 @@ void Endpoint::infer(std::vector<Tensor> inputs, std::vector<std::string> output
 }
 
 void Endpoint::refuse(Ending ending, std::string message, Responder& responder) {
+  if (ending == Ending::kFailed) log::error("a request to {} failed: {}", spec().name, message);
   answer({ending, std::move(message)}, clock_now(), 0, responder);
 }
 

@@ -6,6 +6,8 @@
 #include <atomic>
 
 #include "util/clock.h"
+#include "util/log.h"
+#include "util/text.h"
 #include "wire/request.h"
 
 namespace cotenant {
@@ -33,6 +35,11 @@ Ending ending_of(const client::Upstream::Answer& answer, bool is_overdue) {
     case 200:
       return Ending::kServed;
     case 400:
+      // Triton says so of a model that it lacks or has not got ready, which the request never
+      // named.
+      return answer.message.find("Request for unknown model") != std::string::npos
+                 ? Ending::kNotReady
+                 : Ending::kInvalid;
     case 413:
     case 422:
       return Ending::kInvalid;
@@ -95,8 +102,10 @@ class UpstreamQueue : public Queue, public std::enable_shared_from_this<Upstream
           fmt::format("{}the server that runs model '{}': {}",
                       outcome.ending == Ending::kExpired ? kExpiry + std::string(" at ") : "",
                       name(), answer.message);
+      if (outcome.ending == Ending::kFailed) log::error("{}", printable(outcome.message));
       return outcome;
     }
+    if (hooks_.shares_versions) outcome.version = answer.version;
     outcome.outputs = std::move(answer.outputs);
     outcome.effort = {.queued = sent - task.arrived, .computing = now - sent};
     if (description_.max_batch_size > 0 && !task.inputs.empty() && !task.inputs[0].shape.empty()) {

@@ -9,6 +9,7 @@ namespace cotenant {
 struct ForwardingHooks {
   std::function<void()> sent = [] {};
   std::function<void(int http_status)> answered = [](int /*http_status*/) {};  // 0: no reply came.
+  bool shares_versions = false;  // A reply bears the version that the other server answered from.
 };
 
 // A queue whose tasks another server runs. At most `max_queue` of them are under way at once, each

@@ -4,6 +4,7 @@
 
 #include "config/profile_csv.h"
 #include "device/instance_groups.h"
+#include "model/snapshot/snapshot.h"
 #include "server/forwarding.h"
 #include "server/plan_input.h"
 #include "util/background.h"
@@ -41,8 +42,9 @@ void add_missing(std::vector<ProfileRow> measured, const Curves& given,
 
 // Whether one's profile is the other's.
 bool run_alike(const Model& a, const Model& b) {
-  return a.file_stamp() == b.file_stamp() && a.sample_shape() == b.sample_shape() &&
-         a.batches() == b.batches() && a.config().spec.max_batch == b.config().spec.max_batch;
+  return a.digest() == b.digest() && a.graph_level() == b.graph_level() &&
+         a.sample_shape() == b.sample_shape() && a.batches() == b.batches() &&
+         a.config().spec.max_batch == b.config().spec.max_batch;
 }
 
 }  // namespace
@@ -52,8 +54,10 @@ std::string stamp_of(const Definition& definition) {
   std::string stamp;
   for (const ModelConfig& model : definition.versions) {
     if (model.fingerprint.empty()) return "";
-    stamp += fmt::format("{}|{}|{}|{}\n", model.version, model.fingerprint, file_stamp(model.path),
-                         file_stamp(model.sample_inputs));
+    stamp +=
+        fmt::format("{}|{}|{}", model.version, model.fingerprint, file_stamp(model.sample_inputs));
+    for (const std::filesystem::path& file : files_of(model)) stamp += '|' + file_stamp(file);
+    stamp += '\n';
   }
   return stamp;
 }
@@ -112,9 +116,13 @@ std::shared_ptr<Deployed> Loader::open(Definition definition) {
 }
 
 Runnable Loader::open_model(const ModelConfig& config) {
-  std::error_code unknown;
-  const uintmax_t size = std::filesystem::file_size(config.path, unknown);
-  if (!unknown) check_memory(config.spec.name, static_cast<double>(size), "for its file alone");
+  double bytes = 0;
+  for (const std::filesystem::path& file : files_of(config)) {
+    std::error_code unknown;
+    const uintmax_t size = std::filesystem::file_size(file, unknown);
+    if (!unknown) bytes += static_cast<double>(size);
+  }
+  check_memory(config.spec.name, bytes, "for its files alone");
   std::shared_ptr<Model> model;
   run([&] { model = std::make_shared<Model>(config); });
   return {.description = {.spec = model->config().spec,
@@ -123,6 +131,8 @@ Runnable Loader::open_model(const ModelConfig& config) {
                           .signature = model->signature(),
                           .max_batch_size = model->max_batch_size(),
                           .declaration = config.declaration,
+                          .digest = model->digest(),
+                          .dropped_outputs = model->dropped_outputs(),
                           .is_batched = model->batches()},
           .model = model};
 }

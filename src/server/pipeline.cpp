@@ -8,11 +8,17 @@
 #include "policy/stages.h"
 #include "tensor/scattered.h"
 #include "util/clock.h"
+#include "util/log.h"
 
 namespace cotenant {
 namespace {
 
 using Queues = std::vector<std::shared_ptr<Queue>>;
+
+Outcome out_of_memory(const PipelineGraph& graph) {
+  log::error("pipeline {} failed: there is no memory for a request", graph.spec.whole.name);
+  return {Ending::kFailed, "there is no memory for the request"};
+}
 
 // One request's way through the stages. Each starts when those before it have ended.
 class Run : public std::enable_shared_from_this<Run> {
@@ -77,6 +83,8 @@ class Run : public std::enable_shared_from_this<Run> {
       const std::string& model = queues_[stage]->name();
       return end_stage(stage,
                        {Ending::kInvalid, fmt::format("model '{}': {}", model, error.what())});
+    } catch (const std::bad_alloc&) {
+      return end_stage(stage, out_of_memory(graph_));
     }
     // Stages that still wait when another has failed are not run.
     task.is_abandoned = [this] {
@@ -161,7 +169,7 @@ class PipelineEndpoint : public Endpoint {
       // An input may go to several stages, or straight to an output.
       task.inputs = gathered(std::move(task.inputs));
     } catch (const std::bad_alloc&) {
-      return task.done({Ending::kFailed, "there is no memory for the request"});
+      return task.done(out_of_memory(graph_));
     }
     std::make_shared<Run>(graph_, queues_, std::move(task))->start();
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "util/text.h"
 #include "wire/infer_body.h"
 #include "wire/json_object.h"
 #include "wire/raw_data.h"
@@ -155,11 +156,16 @@ RepositoryRequest decode_repository_request(const BodyBuffer& body, size_t max_n
   return request;
 }
 
-std::vector<Tensor> decode_reply(std::string_view body, std::optional<size_t> json_length) {
+DecodedReply decode_reply(std::string_view body, std::optional<size_t> json_length) {
   const BodyBuffer buffer = BodyBuffer::holding(body, json_length.value_or(0));
   Parts parts = parts_of(buffer.view(), json_length, buffer.owner());
   const Document document(parts.json, kUsualNesting);
-  return gathered(read_tensors(Object(document.root(), ""), "outputs", parts));
+  const Object reply(document.root(), "");
+  std::string_view version;
+  const std::optional<Json> stated = reply.find("model_version");
+  const bool is_text = stated && stated->get(version) == simdjson::SUCCESS;
+  return {gathered(read_tensors(reply, "outputs", parts)),
+          is_text ? parse_integer(version).value_or(0) : 0};
 }
 
 }  // namespace cotenant::wire

@@ -41,8 +41,13 @@ InferRequest decode_request(const BodyBuffer& body, std::optional<size_t> json_l
 
 RepositoryRequest decode_repository_request(const BodyBuffer& body, size_t max_nesting);
 
-// For a client: the outputs in a reply. Throws InputError.
-std::vector<Tensor> decode_reply(std::string_view body, std::optional<size_t> json_length);
+// For a client: the outputs in a reply, and the model's version, or 0 if it states no number.
+// Throws InputError.
+struct DecodedReply {
+  std::vector<Tensor> outputs;
+  int64_t version = 0;
+};
+DecodedReply decode_reply(std::string_view body, std::optional<size_t> json_length);
 
 struct EncodedBody {
   std::string json;

@@ -1,6 +1,7 @@
 """The client's manners, seen through `cotenant operator` against a mock."""
 
 import base64
+import json
 import os
 import ssl
 import subprocess
@@ -10,7 +11,8 @@ import pytest
 from mock_api import MockApi, make_certificate
 
 from harness.control_plane import model_service, write_kubeconfig
-from harness.product import COTENANT, cotenant, wait_until
+from harness.product import COTENANT, Server, cotenant, wait_until
+from harness.repositories import add_model
 
 # No test's client may find a cluster that the test did not name.
 BARE = {"PATH": os.defpath}
@@ -214,3 +216,25 @@ def test_no_cluster_is_used_unless_it_is_named(api, kubeconfig, tmp_path):
 def test_a_bad_kubeconfig_is_refused_at_once(kubeconfig, user, cluster, words):
     result = cotenant("operator", "--kubeconfig", kubeconfig(user, **cluster), env=BARE, timeout=30)
     assert (result.returncode, words in result.stderr) == (2, True), result.stderr
+
+
+def test_a_forwarded_request_keeps_its_version_while_the_placement_lags(api, kubeconfig, tmp_path):
+    add_model(tmp_path / "models", "m", "(float[1] x) => (float[1] y) { y = Neg(x) }", versions=[2])
+    x = {"name": "x", "datatype": "FP32", "shape": [1]}
+    flags = {"anyRank": False, "optional": False}
+    description = {"version": 1, "platform": "onnxruntime_onnx", "maxBatchSize": 0}
+    description |= {"inputs": [x | flags], "outputs": [x | flags | {"name": "y"}]}
+    body = json.dumps({"inputs": [x | {"data": [1]}]}).encode()
+    env = BARE | {"COTENANT_CACHE": str(tmp_path / "cache")}
+    with Server(tmp_path / "b", {}, ["--model-repository", tmp_path / "models"], env=env) as b:
+        address = b.url.removeprefix("http://")
+        spec = {
+            "model": "m",
+            "settings": json.dumps({"name": "m", "path": "m.onnx"}),
+            "description": json.dumps(description),
+            "replicas": [{"node": "b", "address": address, "share": 10_000, "weight": 10_000}],
+        }
+        api.put("modelplacements", {"metadata": {"name": "m"}, "spec": spec})
+        with Server(tmp_path / "a", {}, ["--node=a", f"--kubeconfig={kubeconfig()}"], env=env) as a:
+            assert json.loads(a.request("/v2/models/m/infer", body)[2])["model_version"] == "2"
+            assert a.request("/v2/models/m/versions/1/infer", body)[0] == 503

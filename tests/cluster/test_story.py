@@ -249,6 +249,33 @@ def test_a_change_that_fails_leaves_the_old_version_serving(rig):
     assert outputs_of_double(rig, "b") == [-1, -2, -3, -4]
 
 
+def test_a_version_is_one_digest_though_its_file_is_overwritten(rig):
+    file = rig.kubelet.shared / "models" / "pinned.onnx"
+    file.write_bytes(file.with_name("double.onnx").read_bytes())
+
+    def answers():
+        replies = [rig.infer(node, "pinned") for node in 2 * "abc"]
+        served = [reply for status, reply in replies if status == 200]
+        return [(reply["model_version"], reply["outputs"][0]["data"][0]) for reply in served]
+
+    rig.apply("pinned", sloMs=1500)
+    soon(lambda: answers() == [("1", 2)] * 6, "the first version")
+    file.write_bytes(file.with_name("negate.onnx").read_bytes())
+    rig.apply("pinned", sloMs=1500, minReplicas=2)
+    refusal = "no longer those of version 1"
+    soon(lambda: refusal in rig.status("pinned").get("message", ""), "the new replica's refusal")
+    assert answers() == [("1", 2)] * 6
+
+    def has_moved_on():
+        found = answers()
+        assert set(found) <= {("1", 2), ("2", -1)}
+        return found == [("2", -1)] * 6
+
+    rig.apply("pinned", sloMs=1500, minReplicas=2, version=2)
+    soon(has_moved_on, "the second version")
+    rig.plane.run("kubectl", "delete", "msvc", "pinned")
+
+
 def test_a_lost_nodes_models_are_served_again(rig):
     (home,) = soon(lambda: rig.nodes_of("double"), "double to settle")
     other = next(node for node in "abc" if node != home)

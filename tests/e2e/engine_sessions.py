@@ -45,7 +45,8 @@ Opening = structure(
     start_thread=StartThread,
     join_thread=pointer,
     shares_weights=int32,
-    onnx_only=pointer * 4,
+    external_data=c.c_char_p,
+    unused=pointer * 3,
 )
 Engine = structure(
     version=int32,
@@ -87,6 +88,8 @@ def main(plugin, model, width, count, shares):
     )
     before, answers = memory_mib(), []
     new_weights = Path(model).with_name("new-weights")
+    if new_weights.exists():
+        opening.external_data = bytes(new_weights.with_name("weights"))
     for index in range(count):
         if index == count - 1 and new_weights.exists():
             new_weights.replace(new_weights.with_name("weights"))

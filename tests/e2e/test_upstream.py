@@ -66,10 +66,28 @@ class ParameterEcho(BaseHTTPRequestHandler):
         seen = json.dumps(request.get("parameters"))
         self.answer({"outputs": [tensor("y", [seen], datatype="BYTES")]})
 
-    def answer(self, reply):
-        self.send_response(200)
+    def answer(self, reply, status=200):
+        self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
+
+
+def test_the_other_servers_failure_is_a_miss_and_its_refusal_is_not(serve, request):
+    class Failing(ParameterEcho):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            status, error = replies.pop(0)
+            self.answer({"error": error}, status)
+
+    unready = "Request for unknown model: 'm' has no available versions"
+    replies = [(400, "unexpected shape"), (400, unready), (500, "the disk is on fire")]
+    peer = ThreadingHTTPServer(("127.0.0.1", 0), Failing)
+    threading.Thread(target=peer.serve_forever, daemon=True).start()
+    request.addfinalizer(peer.shutdown)
+    server = serve(forwarded("m", f"http://127.0.0.1:{peer.server_port}", slo_ms=5000))
+    assert [post(server, "m", tensor("x", ROW))[0] for _ in range(3)] == [400, 503, 500]
+    assert server.status()["models"]["m"]["requests"] == 2
+    assert "on fire" in server.log.read_text()
 
 
 def test_a_requests_parameters_reach_the_other_server(serve, request):

@@ -58,7 +58,8 @@ def test_a_later_load_has_the_new_weights_though_only_their_own_file_changed(wid
     weights = onnx.numpy_helper.to_array(model.graph.initializer[0])
     (tmp_path / "new-weights").write_bytes((-weights).tobytes())
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights")
-    mib_of_three_sessions((tmp_path / "model.onnx", wide[1]), tmp_path, True, last_factor=-1)
+    mib = mib_of_three_sessions((tmp_path / "model.onnx", wide[1]), tmp_path, True, last_factor=-1)
+    assert mib < 2.5 * WEIGHTS_MIB, "the first two share theirs"
 
 
 def test_with_no_temporary_folder_each_session_keeps_its_own(wide, tmp_path):

@@ -44,8 +44,13 @@ Answer failure_of(const std::exception_ptr& error) {
 
 void InferCall::prepare(const Outcome& outcome) {
   if (outcome.ending != Ending::kServed) return fail(answer_for(outcome));
+  std::optional<Description> other_version;
+  if (outcome.version != 0 && outcome.version != model_->version) {
+    other_version.emplace(*model_).version = outcome.version;
+  }
+  const Description& model = other_version ? *other_version : *model_;
   if (std::ranges::none_of(form_.forms, &wire::OutputForm::classes)) {
-    return encode(*model_, form_, outcome.outputs);
+    return encode(model, form_, outcome.outputs);
   }
   std::vector<Tensor> outputs = outcome.outputs;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -53,7 +58,7 @@ void InferCall::prepare(const Outcome& outcome) {
     outputs[i] = top_classes(outputs[i], form_.forms[i].classes, model_->max_batch_size > 0,
                              labels_of(model_->declaration.get(), outputs[i].name));
   }
-  encode(*model_, form_, outputs);
+  encode(model, form_, outputs);
 }
 
 void Protocol::infer(const ModelName& model, Time received, Time deadline,

@@ -32,14 +32,29 @@ const ModelReport* report_of(const LiveNodes& live, const std::string& node,
   return found == server->second->models.end() ? nullptr : &found->second;
 }
 
-bool serves(const LiveNodes& live, const std::string& node, const std::string& model) {
-  const ModelReport* report = report_of(live, node, model);
-  return report != nullptr && report->serving;
+// One version is never answered from two sets of files.
+bool serves(const LiveNodes& live, const std::string& node, const ModelPlacement& placement) {
+  const ModelReport* report = report_of(live, node, placement.model);
+  return report != nullptr && report->serving &&
+         (report->content.version != placement.content.version ||
+          report->content.digest == placement.content.digest);
 }
 
 bool is_up_to_date(const ModelReport* report, const ModelService& service) {
   return report != nullptr && report->serving && report->revision == service.revision &&
          report->failure.empty();
+}
+
+// The first replica of a path and version to be ready decides what their files hold.
+void describe(ModelPlacement& placement, const ModelService& service, const LiveNodes& live) {
+  for (const Replica& replica : placement.replicas) {
+    const ModelReport* report = report_of(live, replica.node, placement.model);
+    if (!is_up_to_date(report, service) || report->content.is_rewrite_of(placement.content))
+      continue;
+    placement.description = report->description;
+    placement.content = report->content;
+    return;
+  }
 }
 
 Guest guest_of(const ModelService& service, const ModelPlacement& placement,
@@ -59,7 +74,7 @@ Guest guest_of(const ModelService& service, const ModelPlacement& placement,
 std::vector<Replica> route(const ModelPlacement& before, const Shares& shares,
                            const LiveNodes& live) {
   const auto is_ready = [&](const std::string& node) {
-    return before.on(node) != nullptr && serves(live, node, before.model);
+    return before.on(node) != nullptr && serves(live, node, before);
   };
   std::vector<Replica> replicas;
   int64_t unready = 0;
@@ -238,15 +253,10 @@ Changes Director::decide(const ClusterView& view, Time now) {
   for (size_t i = 0; i < services.size(); ++i) {
     const ModelService& service = *services[i];
     ModelPlacement& placement = placements[i];
+    describe(placement, service, live);
     // With nowhere to go, a model waits for its nodes to come back.
     placement.replicas =
         route(placement, hosts.empty() ? guests[i].shares : assignments[i].shares, live);
-    for (const Replica& replica : placement.replicas) {
-      const ModelReport* report = report_of(live, replica.node, placement.model);
-      if (!is_up_to_date(report, service)) continue;
-      placement.description = report->description;
-      break;
-    }
     ModelStatus status = status_of(service, placement, traffic[placement.model], live);
     status.unfit = assignments[i].unfit;
     if (status != service.status) changes.statuses[service.name] = std::move(status);

@@ -45,6 +45,19 @@ struct ModelService {
   std::map<std::string, std::string> transitions;  // By condition: when it last changed.
 };
 
+// Which files a replica has loaded. It travels within a description.
+struct Content {
+  std::string source;  // The ModelService's uid, path and version, for which they were read.
+  int64_t version = 0;
+  std::string digest;  // Empty if nothing is known.
+  bool operator==(const Content&) const = default;
+
+  // Whether the files were overwritten between the two readings.
+  bool is_rewrite_of(const Content& other) const {
+    return source == other.source && digest != other.digest;
+  }
+};
+
 struct Replica {
   std::string node;
   std::string address;
@@ -64,6 +77,7 @@ struct ModelPlacement {
   double rate = 0;          // What it is planned for.
   std::string description;  // Its inputs and outputs, as JSON, for the servers that forward to it.
   std::vector<Replica> replicas;
+  Content content;  // That of the first replica to be ready, which every other must have.
   bool operator==(const ModelPlacement&) const = default;
 
   const Replica* on(const std::string& node) const {
@@ -82,6 +96,7 @@ struct ModelReport {
   std::string description;
   std::vector<ProfileRow> profile;
   double drift = 1;  // What its batches take over what the profile says, if that is more.
+  Content content;
 };
 
 // One model's requests a second at one server.

@@ -66,7 +66,8 @@ class World {
   std::set<std::string> alive;
   std::set<std::string> cannot_load;  // Nodes.
   std::map<std::string, double> rates;
-  std::map<std::string, double> slowness;  // By node.
+  std::map<std::string, double> slowness;   // By node.
+  std::map<std::string, Content> contents;  // By node.
   double memory_mib = 0;
   int loads = 0;
   int writes = 0;
@@ -118,6 +119,7 @@ class World {
       model.revision = placement.revision;
       model.failure = cannot_load.contains(node) ? "no such file" : "";
       model.serving = model.failure.empty();
+      model.content = contents[node];
       const double latency_ms = 10 * (slowness.contains(node) ? slowness[node] : 1);
       if (model.serving) model.profile = {{.latency_ms = latency_ms, .memory_mib = memory_mib}};
     }
@@ -126,6 +128,24 @@ class World {
   Time now_{0};
   std::map<std::pair<std::string, std::string>, Time> loading_;
 };
+
+TEST(Director, OneVersionIsAnsweredFromOneSetOfFiles) {
+  World world(2);
+  world.add("m", 1).min_replicas = 2;
+  world.contents = {{"a", {"m/1", 1, "first"}}, {"b", {"m/1", 1, "overwritten"}}};
+  world.run(20);
+  EXPECT_THAT(world.nodes_of("m"), ElementsAre("a"));
+
+  // The digest outlasts the replica that it came from.
+  world.alive.erase("a");
+  world.run(20);
+  EXPECT_THAT(world.nodes_of("m"), SizeIs(0));
+  EXPECT_EQ(world.view.placements.at("m").content.digest, "first");
+
+  world.contents["b"] = {"m/2", 2, "overwritten"};
+  world.run(5);
+  EXPECT_THAT(world.nodes_of("m"), ElementsAre("b"));
+}
 
 TEST(Director, LightModelsShareOneNode) {
   World world(4);

@@ -17,7 +17,7 @@ Placements placed(int version, const std::string& node, int weight = kWhole) {
   placement.revision = std::to_string(version);
   Description description;
   description.version = version;
-  placement.description = described(description);
+  placement.description = described(description, "");
   placement.replicas = {{node, node + ".invalid:8000", kWhole, weight}};
   return {{"m", placement}};
 }

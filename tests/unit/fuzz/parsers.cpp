@@ -56,8 +56,9 @@ void check_request(wire::InferRequest request) {
   const auto same = [](const Tensor& a, const Tensor& b) {
     return a.type == b.type && a.shape == b.shape && a.data == b.data;
   };
-  check(std::ranges::equal(wire::decode_reply(reply.json, json_length), request.inputs, same),
-        "tensors survive a reply");
+  check(
+      std::ranges::equal(wire::decode_reply(reply.json, json_length).outputs, request.inputs, same),
+      "tensors survive a reply");
   wire::encode_reply("m", {}, request.inputs);
 }
 
