@@ -19,7 +19,12 @@ constexpr double kMiB = 1 << 20;
 
 Profiles configured_profiles(const Config& config) {
   if (config.profiles.empty()) return {};
-  if (std::filesystem::exists(config.profiles)) return read_profiles(config.profiles);
+  if (std::filesystem::exists(config.profiles)) {
+    std::vector<DeviceSpec> devices;
+    devices.reserve(config.devices.size());
+    for (const DeviceConfig& device : config.devices) devices.push_back(device.spec);
+    return profiles_for(read_profile_entries(config.profiles), devices);
+  }
   log::warn("{}: profiles: there is no {}, so the models are measured instead",
             config.profiles_origin.text(), config.profiles.string());
   return {};

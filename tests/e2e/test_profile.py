@@ -138,6 +138,14 @@ def test_an_unwritable_cache_does_not_stop_serving(serve, cache):
     assert serve("double").status()["ready"]
 
 
+@pytest.mark.parametrize(("device", "is_used"), [("cpu,cpu", True), ("Tesla T4,cuda", False)])
+def test_serve_takes_only_the_rows_of_its_own_hardware(serve, tmp_path, device, is_used):
+    rows = "".join(f"double,{units},1,1,{device}\n" for units in range(1, os.cpu_count() + 1))
+    (tmp_path / "p.csv").write_text("model,units,batch,latency_ms,device,device_kind\n" + rows)
+    log = serve("double", profiles=tmp_path / "p.csv").log.read_text()
+    assert bool(re.search("profiling|from an estimate", log)) != is_used
+
+
 def test_a_wrong_profile_is_corrected_from_live_batches(serve, tmp_path):
     rows = "".join(f"light,{units},1,0.001\n" for units in range(1, os.cpu_count() + 1))
     (tmp_path / "p.csv").write_text("model,units,batch,latency_ms\n" + rows)
