@@ -44,9 +44,10 @@ std::optional<std::string> element_of(const std::string& text, DataType type) {
 
 }  // namespace
 
-Tensor resize_axis(const Tensor& tensor, size_t axis, int64_t length, std::string_view fill) {
+Tensor resize_axis(const Tensor& tensor, size_t axis, int64_t length, std::string_view fill,
+                   int64_t start) {
   const int64_t old_length = tensor.shape[axis];
-  if (old_length == length) return tensor;
+  if (old_length == length && start == 0) return tensor;
   const auto at = tensor.shape.begin() + static_cast<ptrdiff_t>(axis);
   const size_t blocks = count_elements({tensor.shape.begin(), at}).value_or(0);
   const size_t step = count_elements({at + 1, tensor.shape.end()}).value_or(0);
@@ -63,11 +64,11 @@ Tensor resize_axis(const Tensor& tensor, size_t axis, int64_t length, std::strin
   const auto offset_of = [&](size_t index) {
     return offsets.empty() ? index * element_size(tensor.type) : offsets.at(index);
   };
-  const size_t kept = std::min(old_length, length) * step;
+  const size_t kept = std::min(old_length - start, length) * step;
   std::string data;
   data.reserve(blocks * length * step * element_size(tensor.type));
   for (size_t block = 0; block < blocks; ++block) {
-    const size_t first = block * old_length * step;
+    const size_t first = (block * old_length + start) * step;
     data += tensor.data.substr(offset_of(first), offset_of(first + kept) - offset_of(first));
     for (size_t added = kept; added < length * step; ++added) data += fill;
   }
@@ -86,12 +87,15 @@ Padding::Padding(PadConfig config, const Signature& signature, const std::vector
           "the inputs to pad differ in length; list those that go together in `inputs`");
     }
     try_on(sample, run);
+    try_parts_of(sample, run);
     // A fill of zero leaves a maximum alone only while the other values are above it.
     std::vector<Tensor> negative = other_request(sample, -1, run);
     for (size_t i = 0; i < sample.size(); ++i) {
       if (!name_of(sample[i].type).starts_with("FP")) negative[i] = sample[i];
     }
+    if (std::ranges::equal(negative, sample, {}, &Tensor::data, &Tensor::data)) return;
     try_on(negative, run);
+    try_parts_of(negative, run);
   } catch (const InputError& error) {
     throw InputError("{}: pad: {}", config_.origin.text(), error.what());
   }
@@ -150,13 +154,64 @@ void Padding::try_on(std::vector<Tensor> request, const Runner& run) {
     }
     trimmed_axes_.emplace(plain[i].name, std::move(axes));
   }
+  compare(plain, std::move(padded), length);
+  shortest_ = std::min(shortest_, length);
+}
+
+// A fill shows most in a short request: the largest of two values is the fill's far more often than
+// the largest of twenty.
+void Padding::try_parts_of(const std::vector<Tensor>& request, const Runner& run) {
+  constexpr int64_t kEveryLengthUpTo = 4;
+  constexpr int64_t kPartsOfShortest = 6;
+  const int64_t whole = common_length(request);
+  int64_t parts = kPartsOfShortest;
+  for (int64_t length = 1; length < std::min<int64_t>(whole, config_.buckets.back());
+       length += length < kEveryLengthUpTo ? 1 : length / 2) {
+    const int64_t longest =
+        std::min<int64_t>(*std::ranges::upper_bound(config_.buckets, length), whole);
+    for (int64_t first = 0, tried = 0; first + length <= whole && tried < parts; first += length) {
+      const std::optional<std::vector<Tensor>> part = part_of(request, first, length);
+      if (!part) continue;
+      std::vector<Tensor> plain;
+      try {
+        plain = run(*part);
+      } catch (const InputError&) {
+        break;  // It is shorter than a kernel, say.
+      }
+      compare(plain, run(resized(*part, tried++ % 2 == 0 ? longest : length + 1)), length);
+      shortest_ = std::min(shortest_, length);
+    }
+    if (shortest_ <= length) parts = length < kEveryLengthUpTo ? 2 : 1;
+  }
+}
+
+// Nothing if the part is the request's own padding, as where its mask is 0 throughout.
+std::optional<std::vector<Tensor>> Padding::part_of(std::vector<Tensor> request, int64_t first,
+                                                    int64_t length) const {
+  for (Tensor& input : request) {
+    const auto fill = fills_.find(input.name);
+    if (fill == fills_.end()) continue;
+    const auto is_all_fill = [&](const Tensor& tensor) {
+      const Tensor none = resize_axis(tensor, config_.axis, 0, "");
+      return resize_axis(none, config_.axis, tensor.shape[config_.axis], fill->second).data ==
+             tensor.data;
+    };
+    Tensor part = resize_axis(input, config_.axis, length, "", first);
+    if (is_all_fill(part) && !is_all_fill(input)) return std::nullopt;
+    input = std::move(part);
+  }
+  return request;
+}
+
+void Padding::compare(const std::vector<Tensor>& plain, std::vector<Tensor> padded,
+                      int64_t length) const {
   trim(padded, length);
   for (size_t i = 0; i < plain.size(); ++i) {
     if (are_same_answer(plain[i], padded[i])) continue;
     throw InputError(
-        "padding changes output '{}'; the model must ignore what `fill` adds, as it "
-        "does where an attention mask is 0",
-        plain[i].name);
+        "padding changes output '{}' of a request of length {}; the model must ignore what `fill` "
+        "adds, as it does where an attention mask is 0",
+        plain[i].name, length);
   }
 }
 
@@ -173,7 +228,7 @@ int64_t Padding::common_length(const std::vector<Tensor>& inputs) const {
 
 int64_t Padding::length_of(const std::vector<Tensor>& inputs) const {
   const int64_t length = common_length(inputs);
-  return length <= config_.buckets.back() ? length : 0;
+  return length >= shortest_ && length <= config_.buckets.back() ? length : 0;
 }
 
 std::vector<Tensor> Padding::outline(std::vector<Tensor> inputs) const {

@@ -15,8 +15,8 @@ class Padding {
   Padding(PadConfig config, const Signature& signature, const std::vector<Tensor>& sample,
           const Runner& run);
 
-  // Zero for a request that is left as it is: one that is empty, longer than the last bucket, or
-  // whose inputs differ in length.
+  // Zero for a request that is left as it is: one that is shorter than the model is known to take,
+  // longer than the last bucket, or whose inputs differ in length.
   int64_t length_of(const std::vector<Tensor>& inputs) const;
 
   // The shapes that a request has at the top of its bucket. The data is not to be used.
@@ -29,13 +29,20 @@ class Padding {
   void choose_inputs(const std::vector<TensorSpec>& inputs);
   int64_t common_length(const std::vector<Tensor>& inputs) const;
   void try_on(std::vector<Tensor> request, const Runner& run);
+  void try_parts_of(const std::vector<Tensor>& request, const Runner& run);
+  std::optional<std::vector<Tensor>> part_of(std::vector<Tensor> request, int64_t first,
+                                             int64_t length) const;
+  void compare(const std::vector<Tensor>& plain, std::vector<Tensor> padded, int64_t length) const;
 
   PadConfig config_;
   std::map<std::string, std::string> fills_;  // One element, for each input that is padded.
   std::map<std::string, std::vector<size_t>> trimmed_axes_;  // By output.
+  int64_t shortest_ = INT64_MAX;  // The least length that the model has run on.
 };
 
-// Cuts an axis, or extends it with `fill`, which is one element's bytes.
-Tensor resize_axis(const Tensor& tensor, size_t axis, int64_t length, std::string_view fill);
+// Cuts an axis to `length` from index `start`, or extends it with `fill`, which is one element's
+// bytes.
+Tensor resize_axis(const Tensor& tensor, size_t axis, int64_t length, std::string_view fill,
+                   int64_t start = 0);
 
 }  // namespace cotenant

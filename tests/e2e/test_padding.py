@@ -59,6 +59,22 @@ def test_a_pad_that_would_change_answers_is_refused(tmp_path):
         assert (found[name]["status"] == "native") == (name == "right")
 
 
+def test_a_pad_that_changes_only_short_requests_is_refused(tmp_path):
+    # Among twenty words the fill's row is never the largest. Beside one word it often is.
+    table = np.random.default_rng(1).standard_normal((100, 8)).round(2)
+    table[0] = 0
+    graph = f"""(int64[N, L] ids) => (float[N, 8] y)
+        <float[100, 8] table = {{{str(table.ravel().tolist())[1:-1]}}}, int64[1] one = {{1}}> {{
+        words = Gather(table, ids) y = ReduceMax<keepdims = 0>(words, one) }}"""
+    folder = add_model(
+        tmp_path, "m", graph, parameters(pad="{buckets: [32]}", sample_inputs="s.json")
+    )
+    (folder / "s.json").write_text(json.dumps({"data": [{"ids": list(range(1, 21))}]}))
+    assert (
+        "padding changes output 'y' of a request of length 1" in cotenant("check", tmp_path).stderr
+    )
+
+
 def test_minilm_gives_real_sentences_the_answers_that_they_get_alone(serve, tmp_path):
     minilm = models.obtain(models.SMALL)[1]
     if minilm.name != "minilm":
