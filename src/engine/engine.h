@@ -78,6 +78,9 @@ class Session {
   // The file's outputs that the protocol cannot carry.
   std::vector<std::string> dropped_outputs() const;
 
+  // For each input that is known to pick rows of a table of weights, the number of rows.
+  std::map<std::string, int64_t> table_rows() const;
+
   // Inputs with shapes that the file is known to run on, if it holds any.
   std::vector<TensorSpec> examples() const;
 

@@ -108,6 +108,15 @@ std::vector<std::string> Instance::dropped_outputs() const {
   return names_of(specs_of(api_.dropped_outputs(handle_.get())));
 }
 
+std::map<std::string, int64_t> Instance::table_rows() const {
+  std::map<std::string, int64_t> found;
+  const cotenant_tensors inputs = api_.inputs(handle_.get());
+  for (size_t i = 0; api_.table_rows != nullptr && i < inputs.count; ++i) {
+    if (const int64_t rows = api_.table_rows(handle_.get(), i)) found[inputs.items[i].name] = rows;
+  }
+  return found;
+}
+
 std::vector<TensorSpec> Instance::examples() const {
   return specs_of(api_.examples != nullptr ? api_.examples(handle_.get()) : cotenant_tensors{});
 }

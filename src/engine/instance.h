@@ -16,6 +16,7 @@ class Instance {
 
   Signature signature() const;
   std::vector<std::string> dropped_outputs() const;
+  std::map<std::string, int64_t> table_rows() const;
   std::vector<TensorSpec> examples() const;
   bool keeps_one_shape() const;
   bool wants_on_gpu(std::string_view input) const;

@@ -119,6 +119,10 @@ struct cotenant_engine {
   // The names of the outputs that are not tensors of our types, and so are not among `outputs`.
   // Valid until close. The pointer may be null, for none.
   struct cotenant_tensors (*dropped_outputs)(void* session);
+
+  // If each element of that input picks a row of a table of weights, from 0, the number of rows.
+  // Otherwise 0. The pointer may be null, for none.
+  int64_t (*table_rows)(void* session, size_t input);
 };
 
 // The one symbol that a plug-in exports. Null if the engine cannot be loaded.

@@ -44,6 +44,8 @@ Signature Session::signature() const {
 
 std::vector<std::string> Session::dropped_outputs() const { return first_->dropped_outputs(); }
 
+std::map<std::string, int64_t> Session::table_rows() const { return first_->table_rows(); }
+
 std::vector<TensorSpec> Session::examples() const { return first_->examples(); }
 
 void Session::warm(std::span<const Tensor> inputs, const std::vector<std::string>& outputs) {

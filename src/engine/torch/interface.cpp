@@ -109,6 +109,19 @@ bool Interface::takes_tensor(size_t input) const {
   return parameter.kind == Parameter::Kind::kTensor || parameter.holds_tensors();
 }
 
+int64_t Interface::table_rows(size_t input) const {
+  const Slot slot = slots_[input];
+  int64_t rows = 0;
+  for (const Lookup& lookup : script_.lookups()) {
+    const bool is_item =
+        lookup.key.empty() ? lookup.item == slot.item : lookup.key == inputs_[input].name;
+    if (lookup.parameter == slot.parameter && is_item && (rows == 0 || lookup.rows < rows)) {
+      rows = lookup.rows;
+    }
+  }
+  return rows;
+}
+
 Arguments Interface::arrange(const std::vector<Value>& inputs) const {
   Arguments arguments(script_.parameters().size());
   for (const Value& input : inputs) {
@@ -218,8 +231,12 @@ std::vector<Value> Interface::run(const std::vector<Value>& inputs,
   const Results results = script_.forward(arrange(inputs), place);
   std::vector<Value> wanted;
   wanted.reserve(outputs.size());
-  for (const std::string& name : outputs) {
-    wanted.push_back(checked_output(index_of(outputs_, name), results));
+  try {
+    for (const std::string& name : outputs) {
+      wanted.push_back(checked_output(index_of(outputs_, name), results));
+    }
+  } catch (const Refusal& wrong) {
+    throw std::runtime_error(wrong.what());  // The script took the inputs, so they are not at fault.
   }
   return wanted;
 }

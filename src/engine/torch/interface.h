@@ -27,6 +27,9 @@ class Interface {
 
   bool takes_tensor(size_t input) const;
 
+  // Of the shortest table whose rows that input picks, or 0.
+  int64_t table_rows(size_t input) const;
+
   std::vector<Value> run(const std::vector<Value>& inputs, const std::vector<std::string>& outputs,
                          Place place) const;
 

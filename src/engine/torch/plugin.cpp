@@ -219,6 +219,9 @@ void end_capture(void* session) {
       made.inputs = [](void* session) { return view(session_of(session).inputs); };
       made.outputs = [](void* session) { return view(session_of(session).outputs); };
       made.examples = [](void* session) { return view(session_of(session).examples); };
+      made.table_rows = [](void* session, size_t input) {
+        return session_of(session).model->interface->table_rows(input);
+      };
       made.run = run;
       made.release = [](void* result) { delete static_cast<Result*>(result); };
       made.begin_capture = begin_capture;

@@ -398,6 +398,7 @@ Script::Script(const std::string& path, Place place) {
     const auto graph = loaded_->module.get_method("forward").graph()->copy();
     torch::jit::Inline(*graph);
     loaded_->writes_inputs = may_write_inputs(graph);
+    lookups_ = find_lookups(*graph);
     loaded_->has_state = has_node(*graph->block(), sets_attribute);
     if (loaded_->has_state) why_not_replayable_ = "it assigns to its own attributes";
     if (has_node(*graph->block(), is_random)) why_not_replayable_ = "it draws random numbers";

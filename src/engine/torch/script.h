@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/torch/lookups.h"
 #include "engine/torch/values.h"
 
 // All that the plug-in asks of PyTorch, whose headers take long to compile and so stay in one file.
@@ -46,6 +47,8 @@ class Script {
   // Its first few weights, which say something of what it takes.
   const std::vector<Value>& first_weights() const { return first_weights_; }
 
+  const std::vector<Lookup>& lookups() const { return lookups_; }
+
   // Empty if a CUDA graph of one run would do what later runs do, as far as the code shows.
   const std::string& why_not_replayable() const { return why_not_replayable_; }
 
@@ -63,6 +66,7 @@ class Script {
   std::vector<Parameter> parameters_;
   Arguments traced_;
   std::vector<Value> first_weights_;
+  std::vector<Lookup> lookups_;
   std::string why_not_replayable_;
 };
 
