@@ -33,14 +33,14 @@ class Attending(nn.Module):
 
 
 class Lookup(nn.Module):
-    """Row n of its table holds n."""
+    """Row n of its table holds n. It computes its indices, so the server cannot check them."""
 
     def __init__(self) -> None:
         super().__init__()
         self.table = nn.Embedding.from_pretrained(torch.arange(LOOKUP_ROWS).float()[:, None])
 
     def forward(self, ids: Any) -> Any:
-        return self.table(ids)
+        return self.table(ids.abs())
 
 
 def export_awkward(folder: Path) -> None:

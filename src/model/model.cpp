@@ -7,7 +7,6 @@
 #include "device/host.h"
 #include "model/samples.h"
 #include "model/snapshot/snapshot.h"
-#include "tensor/made_up.h"
 #include "tensor/scattered.h"
 #include "util/log.h"
 #include "wire/sampled_inputs.h"
@@ -20,22 +19,6 @@ const Engine& engine_for(const ModelConfig& config) {
   const std::string platform = config.declaration ? config.declaration->platform : "";
   if (platform.empty()) return Engine::for_model(config.path);
   return Engine::for_model(platform == "pytorch_libtorch" ? "model.pt" : "model.onnx");
-}
-
-bool has_free_first_axis(const TensorSpec& spec) {
-  return !spec.shape.empty() && spec.shape[0] < 0;
-}
-
-bool agree_on_first_axis(const std::vector<Tensor>& inputs) {
-  return !inputs.empty() && std::ranges::all_of(inputs, [&](const Tensor& input) {
-    return !input.shape.empty() && input.shape[0] > 0 && input.shape[0] <= 1 << 20 &&
-           input.shape[0] == inputs[0].shape[0];
-  });
-}
-
-std::vector<Tensor> first_row(std::vector<Tensor> inputs) {
-  for (Tensor& input : inputs) input = slice_rows(input, 0, 1);
-  return inputs;
 }
 
 // The first axis of a file that looks as if it was exported for one size of batch, or else 0.
@@ -84,14 +67,20 @@ Model::Model(ModelConfig config) : config_(std::move(config)) {
   output_names_ = names_of(signature().outputs);
   if (interface_.fixed_rows() > 1) open(interface_.fixed_rows());
 
+  const ModelGraph graph(platform(), snapshot_->path());
+  index_ranges_ = graph.index_ranges();
+  for (const auto& [input, rows] : first_session_->table_rows()) {
+    index_ranges_.push_back({.input = input, .most = rows - 1});
+  }
   if (auto sample = find_sample(config_, inputs_to_sample(signature().inputs, own),
                                 first_session_->examples(), trial_runner())) {
     sample_ = *std::move(sample);
     has_sample_ = true;
-    try_filler_rows(own);
-    try_batches();
+    const OpenedModel opened{config_, own, interface_, graph, sample_, trial_runner()};
+    decide_filling(opened);
+    decide_joining(opened);
   }
-  if (config_.pad && batches_) {
+  if (config_.pad && batches()) {
     padding_.emplace(*config_.pad, signature(), sample_, trial_runner());
   } else if (config_.pad) {
     log::warn("{}: pad: model '{}' is not batched, so this has no effect",
@@ -155,69 +144,54 @@ std::optional<int> Model::declared_max_batch_size() const {
 }
 
 // Filler rows must not change the answers of real ones.
-void Model::try_filler_rows(const Signature& own) {
+void Model::decide_filling(const OpenedModel& opened) {
   if (fixed_batch_ > 0) {
-    if (rows_are_independent(first_row(sample_), trial_runner())) return;
+    const std::optional<std::string> why = why_not_filled(opened, fixed_batch_);
+    if (!why) return;
     throw InputError(
         "{}: max_batch_size: the model takes exactly {} rows, and its answer for one depends on "
-        "the others, so a shorter batch cannot be filled up; set this to 0",
-        config_.declaration->origin.text(), fixed_batch_);
+        "the others, so a shorter batch cannot be filled up; set this to 0 ({})",
+        config_.declaration->origin.text(), fixed_batch_, *why);
   }
-  const int rows = apparent_fixed_batch(own);
+  const int rows = apparent_fixed_batch(opened.own);
   if (rows == 0 || declared_max_batch_size() || !interface_.keeps_first_axis()) return;
   open(rows);
-  if (rows_are_independent(first_row(sample_), trial_runner())) {
-    interface_.accept_up_to(rows);
-  } else {
+  if (why_not_filled(opened, rows)) {
     open(0);
+  } else {
+    interface_.accept_up_to(rows);
   }
 }
 
-void Model::try_batches() {
-  int& max_batch = config_.spec.max_batch;
-  const bool is_asked_for = max_batch > 0 || config_.pad;
-  if (max_batch == 1 || !interface_.keeps_first_axis() || !agree_on_first_axis(sample_)) return;
-  // Clients of these send whole batches, unless the configuration says otherwise.
-  if ((fixed_batch_ > 0 || declared_max_batch_size() == 0) && !is_asked_for) return;
-  const auto could_join = [&](const TensorSpec& spec) {
-    return spec.optional || has_free_first_axis(spec);
-  };
-  batches_ = fixed_batch_ > 0 || (std::ranges::all_of(signature().inputs, could_join) &&
-                                  rows_are_independent(first_row(sample_), trial_runner()));
-  if (!batches_) return;
+void Model::decide_joining(const OpenedModel& opened) {
+  joining_ = Joining(opened, fixed_batch_);
+  if (joining_.contradicts_owner()) {
+    log::warn("{}: model '{}' is {}", config_.origin.text(), name(), joining_.explanation());
+  }
+  if (!batches()) return;
   sample_ = first_row(sample_);
   if (fixed_batch_ > 0) {
+    int& max_batch = config_.spec.max_batch;
     max_batch = max_batch > 0 ? std::min(max_batch, fixed_batch_) : fixed_batch_;
     config_.max_batch_is_bound = false;  // A smaller batch would cost as much.
   }
-
-  // An optional input may have rows like the others, or stand for a weight.
-  for (const Tensor& input : sample_) joined_inputs_.push_back(input.name);
-  std::vector<Tensor> fuller = sample_;
-  for (TensorSpec spec : signature().inputs) {
-    if (std::ranges::count(joined_inputs_, spec.name) > 0 || !has_free_first_axis(spec)) continue;
-    spec.optional = false;
-    fuller.push_back(made_up_inputs({spec}, 0, 1).front());
-  }
-  if (fuller.size() == sample_.size() || !rows_are_independent(fuller, trial_runner())) return;
-  for (size_t i = sample_.size(); i < fuller.size(); ++i) joined_inputs_.push_back(fuller[i].name);
 }
 
 int Model::max_batch_size() const {
   if (const std::optional<int> declared = declared_max_batch_size()) return *declared;
-  if (!batches_ || fixed_batch_ > 0) return 0;
+  if (!batches() || fixed_batch_ > 0) return 0;
   return config_.spec.max_batch > 0 ? config_.spec.max_batch : kUsualLargestBatch;
 }
 
 std::vector<Tensor> Model::sample(int rows) const {
   return interface_.to_model(
-      batches_ ? join_inputs(std::vector<const std::vector<Tensor>*>(rows, &sample_)) : sample_);
+      batches() ? join_inputs(std::vector<const std::vector<Tensor>*>(rows, &sample_)) : sample_);
 }
 
 std::string Model::sample_shape() const {
   std::vector<std::string> inputs;
   for (const Tensor& input : sample_) {
-    const auto first = input.shape.begin() + (batches_ ? 1 : 0);
+    const auto first = input.shape.begin() + (batches() ? 1 : 0);
     inputs.push_back(first == input.shape.end()
                          ? "1"
                          : fmt::format("{}", fmt::join(first, input.shape.end(), "x")));
@@ -226,10 +200,7 @@ std::string Model::sample_shape() const {
 }
 
 Model::Fit Model::fit_of(const std::vector<Tensor>& inputs) const {
-  const auto is_joined = [&](const Tensor& input) {
-    return std::ranges::find(joined_inputs_, input.name) != joined_inputs_.end();
-  };
-  if (!batches_ || !agree_on_first_axis(inputs) || !std::ranges::all_of(inputs, is_joined)) {
+  if (!joining_.admits(interface_, inputs)) {
     // With filler rows, a short request is as much work as the sample.
     const bool is_filled = fixed_batch_ > 0 && has_sample_;
     return {.row_elements = static_cast<double>(elements_of(is_filled ? sample_ : inputs))};
@@ -243,6 +214,7 @@ Model::Fit Model::fit_of(const std::vector<Tensor>& inputs) const {
 
 std::vector<Tensor> Model::run(const Session& session, const std::vector<Tensor>& inputs,
                                const std::vector<std::string>& outputs) const {
+  check_indices(index_ranges_, inputs);
   std::vector<Tensor> answer = interface_.reshapes_inputs()
                                    ? session.run(interface_.to_model(inputs), outputs)
                                    : session.run(inputs, outputs);
@@ -262,6 +234,10 @@ bool Model::fails_on_sample(const Session& session) const {
 // Buckets only say who goes together. A batch is no longer than its longest request.
 std::vector<std::vector<Tensor>> Model::run_together(
     const Session& session, Requests requests, const std::vector<std::string>& outputs) const {
+  // A batch's cap may be that of a later version, which waiting requests know nothing of.
+  for (const auto* request : requests) {
+    if (!joining_.admits(interface_, *request)) throw InputError("a request must run alone");
+  }
   const auto run_alike = [&](Requests alike) {
     return split_outputs(run(session, join_inputs(alike), outputs), alike);
   };

@@ -4,16 +4,15 @@
 
 #include "config/config.h"
 #include "model/batching.h"
+#include "model/index_check.h"
 #include "model/interface.h"
+#include "model/joining.h"
 #include "model/padding.h"
 #include "model/sessions.h"
 
 namespace cotenant {
 
 class Snapshot;
-
-// Without `max_batch`, no larger batch is measured or planned.
-inline constexpr int kUsualLargestBatch = 32;
 
 // A snapshot of a model's files, and what loading and trying it showed.
 class Model {
@@ -33,7 +32,6 @@ class Model {
 
   // Of all its files, as they were when it was loaded.
   const std::string& digest() const;
-  const std::string& file_stamp() const { return digest(); }
 
   // As Declaration::graph_level.
   int graph_level() const;
@@ -42,7 +40,8 @@ class Model {
   const std::vector<std::string>& dropped_outputs() const { return dropped_outputs_; }
 
   // Whether requests may be joined along their first axis and their answers split along it.
-  bool batches() const { return batches_; }
+  bool batches() const { return joining_.batches(); }
+  const Joining& joining() const { return joining_; }
 
   // Whether any inputs are known that it runs on. If not, it can be neither timed nor warmed.
   bool has_sample() const { return has_sample_; }
@@ -62,7 +61,8 @@ class Model {
   };
   Fit fit_of(const std::vector<Tensor>& inputs) const;
 
-  // Tensors are as clients see them. These throw InputError if the inputs are refused.
+  // Tensors are as clients see them. These throw InputError if the inputs are refused, or are
+  // requests that may not be joined.
   std::vector<Tensor> run(const Session& session, const std::vector<Tensor>& inputs,
                           const std::vector<std::string>& outputs) const;
   std::vector<std::vector<Tensor>> run_together(const Session& session, Requests requests,
@@ -85,8 +85,8 @@ class Model {
   void take_snapshot();
   Runner trial_runner() const;
   std::optional<int> declared_max_batch_size() const;
-  void try_filler_rows(const Signature& own);
-  void try_batches();
+  void decide_filling(const OpenedModel& opened);
+  void decide_joining(const OpenedModel& opened);
 
   ModelConfig config_;
   std::shared_ptr<const Snapshot> snapshot_;
@@ -96,9 +96,9 @@ class Model {
   std::vector<std::string> dropped_outputs_;
   std::vector<Tensor> sample_;
   bool has_sample_ = false;
-  bool batches_ = false;
-  int fixed_batch_ = 0;                     // Shorter requests are filled up to this many rows.
-  std::vector<std::string> joined_inputs_;  // Those that a request in a batch may have.
+  int fixed_batch_ = 0;  // Shorter requests are filled up to this many rows.
+  Joining joining_;
+  std::vector<IndexRange> index_ranges_;
   std::optional<Padding> padding_;
   uint64_t loaded_bytes_ = 0;
 

@@ -130,6 +130,10 @@ Runnable Loader::open_model(const ModelConfig& config) {
   check_memory(config.spec.name, bytes, "for its files alone");
   std::shared_ptr<Model> model;
   run([&] { model = std::make_shared<Model>(config); });
+  // A model that contradicts its owner has warned of that already.
+  if (!model->joining().contradicts_owner()) {
+    log::info("{}: {}", model->name(), model->joining().explanation());
+  }
   return {.description = {.spec = model->config().spec,
                           .version = config.version,
                           .platform = model->platform(),

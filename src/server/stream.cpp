@@ -111,7 +111,6 @@ void Stream::answer(const Work& work, Task& task, Outcome outcome, bool leads_ba
 
 // Returns whether the batch ran as the scheduler meant it to.
 bool Stream::run(Work& work) const {
-  const Loaded& loaded = loaded_.at(work.tasks.front().model);
   std::vector<Task*> wanted;
   wanted.reserve(work.tasks.size());
   for (Task& task : work.tasks) {
@@ -121,7 +120,9 @@ bool Stream::run(Work& work) const {
       wanted.push_back(&task);
     }
   }
-  if (wanted.size() > 1) {
+  const auto is_of_first_model = [&](const Task* task) { return task->model == wanted[0]->model; };
+  if (wanted.size() > 1 && std::ranges::all_of(wanted, is_of_first_model)) {
+    const Loaded& loaded = loaded_.at(wanted[0]->model);
     if (auto outcomes = run_joined(*loaded.model, *loaded.session, wanted)) {
       for (size_t i = 0; i < wanted.size(); ++i)
         answer(work, *wanted[i], std::move((*outcomes)[i]), i == 0);
@@ -130,6 +131,7 @@ bool Stream::run(Work& work) const {
   }
   bool served = false;
   for (Task* task : wanted) {
+    const Loaded& loaded = loaded_.at(task->model);
     Outcome outcome = run_alone(*loaded.model, *loaded.session, *task);
     served = outcome.ending == Ending::kServed;
     answer(work, *task, std::move(outcome), true);

@@ -67,7 +67,7 @@ class Judge {
     signatures_[model.name()][config.version] = model.signature();
     verdict.status = Status::kNative;
     verdict.platform = model.platform();
-    verdict.detail = model.batches() ? "batched" : "not batched";
+    verdict.detail = model.joining().explanation();
     for (const std::string& output : model.dropped_outputs()) {
       verdict.detail +=
           fmt::format("; without its output '{}', which the protocol cannot carry", output);

@@ -144,7 +144,7 @@ def test_a_refused_request_gets_the_models_reason_without_a_traceback(server):
     assert post(server, "nested", tensor("input", [-1.0]))[0] == 400
     ids = tensor("ids", [[99]], datatype="INT64")
     status, reply = post(server, "text", ids, tensor("weight", [[1.0]]))
-    assert (status, "index out of range" in reply["error"]) == (400, True)
+    assert (status, "the table that it indexes has 10 rows" in reply["error"]) == (400, True)
     assert post(server, "picky", tensor("x", [4.0]))[1]["outputs"][0]["data"] == [2]
 
 

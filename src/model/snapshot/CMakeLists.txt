@@ -2,4 +2,3 @@ find_package(ONNX CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 cotenant_library(snapshot PUBLIC cotenant::config
   PRIVATE cotenant::engine ONNX::onnx_proto OpenSSL::Crypto ${CMAKE_DL_LIBS})
-target_link_libraries(cotenant_model PUBLIC cotenant::snapshot)
