@@ -59,7 +59,7 @@ install(FILES src/engine/plugin.h DESTINATION share/cotenant/engine)
 install(DIRECTORY src/engine/torch DESTINATION share/cotenant/engine PATTERN __pycache__ EXCLUDE)
 install(PROGRAMS packaging/build_torch.sh DESTINATION bin RENAME cotenant-build-torch)
 
-install(FILES LICENSE README.md DESTINATION share/doc/cotenant)
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION share/doc/cotenant)
 install(DIRECTORY docs examples DESTINATION share/doc/cotenant)
 
 # These are written while installing: one by the installed program, and one with its path.
