@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "graph/proof.h"
-#include "util/time.h"
+#include "util/clock.h"
 
 int main(int count, char** arguments) {
   using namespace cotenant;
