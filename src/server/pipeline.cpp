@@ -20,6 +20,23 @@ Outcome out_of_memory(const PipelineGraph& graph) {
   return {Ending::kFailed, "there is no memory for the request"};
 }
 
+// Whether the pipeline leaves a length to its clients, other than the size of a declared batch.
+bool has_free_length(const PipelineGraph& graph) {
+  return std::ranges::any_of(graph.signature.inputs, [](const TensorSpec& input) {
+    return input.any_rank || input.type == DataType::kBytes ||
+           std::ranges::count(input.shape, -1) > (input.most_rows > 0 ? 1 : 0);
+  });
+}
+
+// One stage's output does not fit the next. That is no client's doing if all must send one shape.
+Outcome mismatch(const PipelineGraph& graph, int stage, std::string message) {
+  if (graph.spec.stages[stage].after.empty() || has_free_length(graph)) {
+    return {Ending::kInvalid, std::move(message)};
+  }
+  log::error("pipeline {} failed: {}", graph.spec.whole.name, message);
+  return {Ending::kFailed, std::move(message)};
+}
+
 // One request's way through the stages. Each starts when those before it have ended.
 class Run : public std::enable_shared_from_this<Run> {
  public:
@@ -82,7 +99,7 @@ class Run : public std::enable_shared_from_this<Run> {
     } catch (const InputError& error) {
       const std::string& model = queues_[stage]->name();
       return end_stage(stage,
-                       {Ending::kInvalid, fmt::format("model '{}': {}", model, error.what())});
+                       mismatch(graph_, stage, fmt::format("model '{}': {}", model, error.what())));
     } catch (const std::bad_alloc&) {
       return end_stage(stage, out_of_memory(graph_));
     }

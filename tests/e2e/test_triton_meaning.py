@@ -125,3 +125,15 @@ def test_instance_groups_choose_among_the_gpus_and_the_cores(serve, fake, tmp_pa
     moved = {"parameters": {"config": json.dumps({"instance_group": [{"kind": "KIND_CPU"}]})}}
     assert server.request("/v2/repository/models/any/load", json.dumps(moved).encode())[0] == 200
     assert devices_of(server, "any") == {2} and answer(server, "any", ROW) == [[2, 10, 6, 8]]
+
+
+def test_steps_that_do_not_fit_each_other_are_no_fault_of_a_client(serve, tmp_path):
+    twice = "(float[N, L] x) => (float[N, K] y) { y = Concat<axis = 1>(x, x) }"
+    add_model(tmp_path / "r", "twice", twice)
+    add_model(tmp_path / "r", "double", DOUBLE)
+    steps = step("twice", "x", "t"), step("double", "t", "y")
+    add_model(tmp_path / "r", "fixed", config=ensemble(tensors([4]), *steps))
+    add_model(tmp_path / "r", "free", config=ensemble(tensors([-1]), *steps))
+    server = serve(arguments=["--model-repository", tmp_path / "r"])
+    assert [post(server, name, ROW)[0] for name in ("fixed", "free")] == [500, 400]
+    assert "pipeline fixed failed: model 'double'" in server.log.read_text()
