@@ -1,6 +1,5 @@
 #include "graph/graph.h"
 
-#include <onnx/inliner/inliner.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <fstream>
 #include <set>
 
+#include "graph/functions.h"
 #include "util/error.h"
 #include "util/text.h"
 
@@ -237,11 +237,7 @@ Graph read_graph(const std::filesystem::path& file) {
   if (!model.ParseFromIstream(&stream) || !model.has_graph()) {
     throw InputError("its file is not in ONNX's own format");
   }
-  try {
-    if (model.functions_size() > 0) onnx::inliner::InlineLocalFunctions(model);
-  } catch (const std::exception& error) {
-    throw InputError("its functions cannot be inlined: {}", error.what());
-  }
+  if (model.functions_size() > 0) inline_functions(model);
   return Reader(model, file.parent_path()).read(model.graph());
 }
 

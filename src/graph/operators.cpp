@@ -319,10 +319,29 @@ AxisMap rotary_embedding(const Step& step) {
   return map;
 }
 
-// A row of features goes to a label, or to scores.
+// Without support vectors, a machine has one coefficient for each feature and class.
+int64_t trained_features(const Step& step) {
+  const auto count = [](const auto& lists, const char* name) {
+    const auto found = lists.find(name);
+    return found == lists.end() ? 0 : std::ssize(found->second);
+  };
+  int64_t vectors = step.integer("n_supports", 0);
+  for (const Dim& each : step.list("vectors_per_class", SIZE_MAX).value_or(Dims())) {
+    vectors += *each.constant();
+  }
+  if (vectors > 0) return count(step.node.reals, "support_vectors") / vectors;
+  const int64_t classes = std::max<int64_t>(count(step.node.integers, "classlabels_ints"), 1);
+  return count(step.node.reals, "coefficients") / classes;
+}
+
+// A row of features goes to a label, or to scores. A support vector machine steps through the batch
+// by the number of features that it was trained on, whatever the input's width.
 template <size_t... kRanks>
 AxisMap on_features(const Step& step) {
   if (step.rank(0) != 2) give_up();
+  if (step.node.op.starts_with("ai.onnx.ml.SVM") && step.shape(0)[1] != trained_features(step)) {
+    give_up("may get rows of another width than it was trained on");
+  }
   return {.inputs = {leading(2)}, .outputs = {leading(kRanks)...}};
 }
 
@@ -351,6 +370,12 @@ const std::map<std::string_view, Rule>& rules() {
       {"BatchNormalization", batch_normalization},
       {"LpNormalization TopK", along_axis<-1>},
       {"Split", along_axis<0>},
+      {"MeanVarianceNormalization",
+       [](const Step& step) {
+         const auto axes = step.axes(SIZE_MAX, step.rank(0));
+         if (!axes) rows_interact();
+         return in_place(step, except(step.rank(0), *axes));
+       }},
       {"CumSum",
        [](const Step& step) {
          return in_place(step,

@@ -169,3 +169,22 @@ def test_minilm_is_proven_as_published_and_as_onnx_runtime_fuses_it(tmp_path):
     assert explain(tmp_path, [minilm.path, tmp_path / "fused.onnx"]) == dict.fromkeys(
         ["model", "fused"], PROVEN
     )
+
+
+def test_the_proof_reads_functions_and_operators_as_the_engine_runs_them(tmp_path):
+    head = '<ir_version: 9, opset_import: ["" : 19, "own" : 1, "ai.onnx.ml" : 1]>'
+    graph = head + "g (float[N, 3] x) => (float[N, 3] y)"
+    soften = """<domain: "own", opset_import: ["" : 19]>
+        Soften <along: int = 0> (a) => (b) { b = Softmax<axis: int = @along>(a) }"""
+    shadow = '<domain: "", opset_import: ["" : 19]> Softmax (a) => (b) { b = Relu(a) }'
+    machine = """g (float[N, 3] x) => (float[N, 1] y) { y = ai.onnx.ml.SVMRegressor
+        <coefficients = [1.0, 2.0, 3.0], rho = [0.0], kernel_params = [1.0, 0.0, 1.0]>(x) }"""
+    texts = {
+        "stated": graph + "{ y = own.Soften<along = 1>(x) }" + soften,
+        "by_default": graph + "{ y = own.Soften(x) }" + soften,
+        "shadowed": graph + "{ y = Softmax<axis = 0>(x) }" + shadow,
+        "machine": head + machine,
+        "wider": head + machine.replace("N, 3", "N, 6"),
+    }
+    graphs = {name: onnx.parser.parse_model(text) for name, text in texts.items()}
+    assert sorted(proven(tmp_path, graphs)) == ["machine", "stated"]
