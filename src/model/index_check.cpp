@@ -2,24 +2,23 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
 
 #include "tensor/scattered.h"
 
 namespace cotenant {
 namespace {
 
+// A model casts an id that is a real number, which drops its fraction.
 void check_elements(const IndexRange& range, const Tensor& input) {
-  with_element_type(input.type, [&]<typename Element>(Element index) {
-    if constexpr (std::is_integral_v<Element> && !std::is_same_v<Element, bool>) {
-      for (size_t at = 0; at + sizeof index <= input.data.size(); at += sizeof index) {
-        std::memcpy(&index, input.data.data() + at, sizeof index);
-        if (std::cmp_less(index, range.least) || std::cmp_greater(index, range.most)) {
-          throw InputError(
-              "input '{}': element {} is {}, and the table that it indexes has {} rows", input.name,
-              at / sizeof index, index, range.most + 1);
-        }
-      }
+  const auto below = static_cast<double>(range.least - 1);
+  const auto rows = static_cast<double>(range.most + 1);
+  with_element_type(input.type, [&]<typename Element>(Element element) {
+    for (size_t at = 0; at + sizeof element <= input.data.size(); at += sizeof element) {
+      std::memcpy(static_cast<void*>(&element), input.data.data() + at, sizeof element);
+      const auto index = static_cast<double>(element);
+      if (index > below && index < rows) continue;
+      throw InputError("input '{}': element {} is {}, and the table that it indexes has {} rows",
+                       input.name, at / sizeof element, index, rows);
     }
   });
 }

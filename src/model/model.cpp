@@ -68,6 +68,7 @@ Model::Model(ModelConfig config) : config_(std::move(config)) {
   if (interface_.fixed_rows() > 1) open(interface_.fixed_rows());
 
   const ModelGraph graph(platform(), snapshot_->path());
+  length_check_ = graph.length_check();
   index_ranges_ = graph.index_ranges();
   for (const auto& [input, rows] : first_session_->table_rows()) {
     index_ranges_.push_back({.input = input, .most = rows - 1});
@@ -215,6 +216,7 @@ Model::Fit Model::fit_of(const std::vector<Tensor>& inputs) const {
 std::vector<Tensor> Model::run(const Session& session, const std::vector<Tensor>& inputs,
                                const std::vector<std::string>& outputs) const {
   check_indices(index_ranges_, inputs);
+  if (length_check_) (*length_check_)(interface_.to_model(inputs));
   std::vector<Tensor> answer = interface_.reshapes_inputs()
                                    ? session.run(interface_.to_model(inputs), outputs)
                                    : session.run(inputs, outputs);

@@ -99,6 +99,7 @@ class Model {
   int fixed_batch_ = 0;  // Shorter requests are filled up to this many rows.
   Joining joining_;
   std::vector<IndexRange> index_ranges_;
+  std::unique_ptr<const LengthCheck> length_check_;
   std::optional<Padding> padding_;
   uint64_t loaded_bytes_ = 0;
 

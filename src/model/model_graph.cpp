@@ -34,4 +34,10 @@ std::vector<IndexRange> ModelGraph::index_ranges() const {
   return ranges;
 }
 
+std::unique_ptr<const LengthCheck> ModelGraph::length_check() const {
+  const auto* graph = std::get_if<graph::Graph>(&graph_);
+  if (graph == nullptr || !graph::may_overrun(*graph)) return nullptr;
+  return std::make_unique<const LengthCheck>(*graph);
+}
+
 }  // namespace cotenant

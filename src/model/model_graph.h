@@ -4,6 +4,7 @@
 
 #include "graph/proof.h"
 #include "model/index_check.h"
+#include "model/length_check.h"
 
 namespace cotenant {
 
@@ -17,6 +18,9 @@ class ModelGraph {
                         int fixed_rows) const;
 
   std::vector<IndexRange> index_ranges() const;
+
+  // Null if the graph needs none.
+  std::unique_ptr<const LengthCheck> length_check() const;
 
  private:
   std::variant<graph::Obstacle, graph::Graph> graph_;

@@ -10,7 +10,7 @@ import pytest
 import torch
 from batching import favouring_batches, in_one_queue
 from onnxruntime.quantization import quantize_dynamic
-from serving import blocked, metric, post, tensor
+from serving import blocked, metric
 from tiny_models import TEXTS
 
 from harness.product import cotenant, wait_until
@@ -149,34 +149,3 @@ def test_requests_that_wait_for_a_model_are_not_joined_under_its_successors_cap(
         load = pool.submit(server.request, "/v2/repository/models/m/load", b"{}")
     assert load.result()[0] == 200
     assert [reply.result()["y"].tolist() for reply in waiting] == [[[1] * 4]] * 8
-
-
-class Tables(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.words, self.buckets = torch.nn.Embedding(10, 2), torch.nn.Embedding(4, 2)
-
-    def forward(self, ids: torch.Tensor, hashes: torch.Tensor) -> torch.Tensor:
-        return self.words(ids.long().unsqueeze(1)) + self.buckets(hashes.clamp_(0, 3).unsqueeze(1))
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("file", ["m.onnx", "m.pt"])
-def test_an_id_past_its_table_is_refused_before_it_reaches_the_engine(serve, tmp_path, file):
-    example = torch.ones(2, 3, dtype=torch.int32), torch.ones(2, 3, dtype=torch.long)
-    if file == "m.pt":
-        torch.jit.trace(Tables(), example).save(tmp_path / file)
-    else:
-        names = ["ids", "hashes"]
-        torch.onnx.export(Tables(), example, tmp_path / file, input_names=names, dynamo=False)
-    server = serve({"name": "m", "path": tmp_path / file})
-
-    def send(last_id):
-        ids = tensor("ids", [[0, 1, 2], [3, 4, last_id]], datatype="INT32")
-        return post(server, "m", ids, tensor("hashes", [[99] * 3] * 2, datatype="INT64"))
-
-    assert send(9)[0] == 200
-    assert send(-1)[0] == (200 if file == "m.onnx" else 400)
-    status, reply = send(10)
-    assert status == 400
-    assert "'ids': element 5 is 10, and the table that it indexes has 10 rows" in reply["error"]

@@ -236,7 +236,7 @@ std::vector<Value> Interface::run(const std::vector<Value>& inputs,
       wanted.push_back(checked_output(index_of(outputs_, name), results));
     }
   } catch (const Refusal& wrong) {
-    throw std::runtime_error(wrong.what());  // The script took the inputs, so they are not at fault.
+    throw std::runtime_error(wrong.what());  // It is no fault of the inputs.
   }
   return wanted;
 }
