@@ -57,6 +57,24 @@ def test_a_mapped_file_does_not_count_and_shared_memory_does(serve, spawn, tmp_p
     assert [job.wait(30) for job in jobs] == [0, 75]
 
 
+def test_a_child_that_has_yet_to_exec_does_not_double_its_parent(serve, spawn, tmp_path):
+    # Opening the FIFO keeps the child in its parent's address space until there is a writer.
+    os.mkfifo(tmp_path / "fifo")
+    code = (
+        "import os; held = b'x' * (40 << 20); print(flush=True); os.posix_spawnp('true', ['true'], "
+        "os.environ, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'fifo', os.O_RDONLY, 0)]); os.wait()"
+    )
+    server = serve("double")
+    words = server.run_command(sys.executable, "-S", "-c", code, options=["--memory=64M"])
+    job = spawn(words, cwd=tmp_path, stdout=subprocess.PIPE)
+    job.stdout.readline()
+    wait_until(lambda: server.metric("job_memory_bytes") > 40 * MIB, "the job to be measured")
+    time.sleep(0.6)
+    assert server.metric("job_memory_bytes") < 64 * MIB
+    (tmp_path / "fifo").write_text("")
+    assert job.wait(10) == 0
+
+
 def test_a_job_over_its_limit_has_its_whole_grace_while_memory_is_plentiful(serve, spawn):
     job = start_saver(serve("double"), spawn, 60, ["--memory", "40M", "--grace", 120])
     assert job.wait(30) == 75 and job.stdout.read() == "saved\n"

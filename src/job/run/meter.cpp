@@ -16,6 +16,14 @@ double reaped_cpu_s() {
          static_cast<double>(used.ru_utime.tv_usec + used.ru_stime.tv_usec) / 1e6;
 }
 
+bool borrows_parents_memory(const Descendant& child, const Descendants& descendants) {
+  if (!child.process->stat().value_or(ProcessStat{}).is_fork) return false;
+  return std::ranges::any_of(descendants, [&](const Descendant& other) {
+    return other.process->pid() == child.parent &&
+           child.process->shares_memory_with(*other.process);
+  });
+}
+
 }  // namespace
 
 // Resident sizes count a page once for each process that shares it. The true figure is slow to
@@ -28,7 +36,9 @@ uint64_t Meter::memory_of(const Descendants& descendants, uint64_t resident, Tim
       std::max(resident, resident_then_) - std::min(resident, resident_then_) > resident_then_ / 8;
   if (!over && !jumped && now - shared_pages_seen_ < kSharedPagesInterval) return estimate;
   uint64_t exact = 0;
-  for (const Descendant& each : descendants) exact += each.process->proportional_bytes();
+  for (const Descendant& each : descendants) {
+    if (!borrows_parents_memory(each, descendants)) exact += each.process->proportional_bytes();
+  }
   counted_twice_ = resident - std::min(resident, exact);
   resident_then_ = resident;
   shared_pages_seen_ = now;

@@ -8,7 +8,11 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
+#include <filesystem>
+#include <thread>
 
+#include "util/clock.h"
 #include "util/files.h"
 #include "util/text.h"
 
@@ -71,6 +75,13 @@ std::optional<ProcessStat> read_stat(const std::string& proc_folder) {
       .leads_terminal = field(7) != 0 && field(6) == parse_integer(line.substr(0, line.find(' ')))};
 }
 
+Duration cpu_time_of(pid_t pid) {
+  clockid_t clock{};
+  timespec used{};
+  if (::clock_getcpuclockid(pid, &clock) == 0) ::clock_gettime(clock, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+}
+
 std::vector<std::pair<pid_t, ino_t>> list_ids(const std::string& folder) {
   std::vector<std::pair<pid_t, ino_t>> ids;
   DIR* listing = ::opendir(folder.c_str());
@@ -127,6 +138,46 @@ uint64_t Process::proportional_bytes() const {
   const uint64_t anonymous = bytes_after(sums, "Pss_Anon:");
   return anonymous - std::min(anonymous, bytes_after(sums, "LazyFree:")) +
          bytes_after(sums, "Pss_Shmem:");
+}
+
+// kcmp() would tell, but containers forbid it by default. A true fork differs from its parent in
+// these sizes from the start, since it inherits no page tables for mapped files.
+bool Process::shares_memory_with(const Process& other) const {
+  const auto sizes = [](const Process& process) {
+    const std::string status = process.read("status");
+    return std::pair(bytes_after(status, "RssAnon:"), bytes_after(status, "RssFile:"));
+  };
+  // The sizes may change between two readings.
+  for (int tries = 0; tries < 3; ++tries) {
+    if (sizes(*this) == sizes(other)) return true;
+  }
+  return false;
+}
+
+std::map<int, std::string> Process::open_files() const {
+  std::map<int, std::string> files;
+  for (const auto& entry : list_ids(folder_ + "/fd")) {
+    std::error_code closed;
+    files[entry.first] =
+        std::filesystem::read_symlink(fmt::format("{}/fd/{}", folder_, entry.first), closed);
+  }
+  return files;
+}
+
+bool Process::is_traced() const {
+  return number_after(read("status"), "TracerPid:").value_or(0) != 0;
+}
+
+Process::Wait Process::waits_for() const {
+  // A process that has just been resumed is on its way back into the call that it was in.
+  const Time limit = clock_now() + std::chrono::milliseconds(50);
+  while (is_runnable(pid_) && clock_now() < limit) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  const std::string function = read("wchan");
+  const auto has = [&](const char* part) { return function.find(part) != std::string::npos; };
+  if (function.starts_with("do_wait")) return Wait::kChild;
+  return has("poll") || has("select") || has("pipe_read") ? Wait::kInput : Wait::kOther;
 }
 
 Process::Response Process::response_to(int signal) const {

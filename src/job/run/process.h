@@ -3,12 +3,14 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "job/run/launchers.h"
 #include "util/descriptor.h"
+#include "util/time.h"
 
 namespace cotenant::job {
 
@@ -25,6 +27,9 @@ struct ProcessStat {
   bool leads_terminal = false;  // It leads a session that has one.
 };
 std::optional<ProcessStat> read_stat(const std::string& proc_folder);
+
+// The processor time of a process's own threads. Zero if it has gone.
+Duration cpu_time_of(pid_t pid);
 
 // A handle on one process. Where the kernel allows, it cannot come to mean another with the same
 // id.
@@ -50,6 +55,17 @@ class Process {
 
   // The same, with shared pages divided among those that share them. This is slow to read.
   uint64_t proportional_bytes() const;
+
+  // Whether the two have one address space, as a child of vfork() and its parent have until exec.
+  bool shares_memory_with(const Process& other) const;
+
+  // What each descriptor refers to, in the kernel's words: a path, "pipe:[7]", "socket:[8]".
+  std::map<int, std::string> open_files() const;
+  bool is_traced() const;
+
+  // What the main thread is blocked on. If it is running, this waits up to 50 ms for it to block.
+  enum class Wait { kChild, kInput, kOther };
+  Wait waits_for() const;
 
   enum class Response { kDefault, kIgnores, kHandles };
   Response response_to(int signal) const;
