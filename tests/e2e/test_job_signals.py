@@ -73,6 +73,13 @@ LINES = {
         "child = subprocess.Popen(sys.argv[1:]); "
         "signal.signal(15, lambda *_: sys.exit(child.terminate())); child.wait()"
     ),
+    "launcher that only notes it": launcher(
+        "signal.signal(15, lambda *_: None); subprocess.run(sys.argv[1:])"
+    ),
+    "launcher that exits": launcher(
+        "signal.signal(15, lambda *_: sys.exit(143)); subprocess.run(sys.argv[1:])"
+    ),
+    "sweep": launcher("subprocess.run(sys.argv[1:]); open('went-on', 'w')"),
 }
 
 
@@ -99,11 +106,98 @@ def test_so_does_any_other_stop_signal(server, train, tmp_path, stop):
     assert job.wait(15) == 75 and saves_in(tmp_path) == ["1"]
 
 
-def test_a_trainer_whose_launcher_kept_the_signal_gets_it_in_time(server, train, tmp_path):
-    code = "signal.signal(15, lambda *_: sys.exit()); subprocess.Popen(sys.argv[1:]).wait()"
+SPAWNER = """
+import multiprocessing.connection, runpy, sys
+del sys.argv[:3]
+context = multiprocessing.get_context("spawn")
+rank = context.Process(target=runpy.run_path, args=(sys.argv[0], None, "__main__"))
+rank.start()
+multiprocessing.connection.wait([rank.sentinel])  # As torch.multiprocessing.spawn does.
+"""
+BEHIND_PYTHON = {
+    "run": launcher("subprocess.run(sys.argv[1:])"),
+    "capture": launcher("subprocess.run(sys.argv[1:], capture_output=True)"),
+    "spawn": f"{PYTHON} -c {shlex.quote(SPAWNER)} TRAIN",
+    "filter": f"TRAIN | cat | {PYTHON} -c 'import sys; sys.stdout.writelines(sys.stdin)' >log",
+}
+
+
+@pytest.mark.parametrize("name", BEHIND_PYTHON)
+def test_pythons_own_sigint_handler_makes_no_trainer(server, train, tmp_path, name):
+    job = train(BEHIND_PYTHON[name], stop="SIGINT", grace=100)
+    server.jobs("evict", "--all")
+    assert job.wait(20) == 75 and saves_in(tmp_path) == ["1"]
+    assert name != "filter" or (tmp_path / "log").read_text() == "saving\n"
+
+
+def test_a_first_rank_that_starts_the_others_is_no_launcher(server, train, tmp_path):
+    code = (
+        "child = subprocess.Popen(sys.argv[1:]); got = []; "
+        "signal.signal(15, lambda *_: got.append(child.poll()))\n"
+        "while not got: pass\n"
+        "open('first', 'w').write(str(got)); child.terminate(); child.wait()"
+    )
+    job = train(launcher(code))
+    server.jobs("evict", "--all")
+    assert job.wait(15) == 75 and saves_in(tmp_path) == ["1"]
+    assert (tmp_path / "first").read_text() == "[None]"
+
+
+def test_a_trainer_whose_unrecognised_launcher_kept_the_signal_gets_it(server, train, tmp_path):
+    code = "signal.signal(15, lambda *_: sys.exit()); subprocess.Popen(sys.argv[1:])\nwhile 1: pass"
     job = train(launcher(code), grace=4)
     server.jobs("evict", "--all")
     assert job.wait(15) == 75 and saves_in(tmp_path) == ["1"]
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        "failing.wait()",
+        "import os, socket, time; store = socket.socket(); "
+        "os.waitid(os.P_PID, failing.pid, os.WEXITED | os.WNOWAIT); time.sleep(0.4)",
+    ],
+    ids=["plain", "with a store"],
+)
+def test_a_rank_that_fails_does_not_cut_short_anothers_save(server, train, tmp_path, waiting):
+    rank = "trap 'exit 143' TERM; touch up-1; while :; do sleep 0.02; done"
+    code = (
+        f"saving = subprocess.Popen(sys.argv[1:]); failing = subprocess.Popen({rank!r}, shell=True)"
+        f"; {waiting}; saving.kill()"
+    )
+    job = train(launcher(code), ranks=2)
+    server.jobs("evict", "--all")
+    assert job.wait(15) == 75 and saves_in(tmp_path) == ["1"]
+
+
+ECHO = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGALRM])
+print("up", flush=True)
+while True:
+    print(signal.sigwait([signal.SIGTERM, signal.SIGALRM]).name, flush=True)
+"""
+
+
+@pytest.mark.parametrize("evicted_first", [True, False])
+def test_an_eviction_and_a_signal_to_run_arrive_as_one(server, spawn, evicted_first):
+    words = server.run_command(sys.executable, "-S", "-c", ECHO)
+    job = spawn(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    job.stdout.readline()
+
+    def evict():
+        server.jobs("evict", "--all", "--grace", 100)
+        assert "evicted" in job.stderr.readline()
+
+    first, second = (evict, job.terminate) if evicted_first else (job.terminate, evict)
+    first()
+    assert job.stdout.readline() == "SIGTERM\n"
+    second()
+    time.sleep(0.2)
+    job.send_signal(signal.SIGALRM)
+    assert job.stdout.readline() == "SIGALRM\n"
+    job.terminate()
+    assert job.stdout.readline() == "SIGTERM\n"
 
 
 def test_a_scripts_own_trap_runs_after_the_trainer_has_saved(server, train, tmp_path):

@@ -110,6 +110,9 @@ class Keeper {
     Eviction order;
     Time signal_at = kNever;  // kNever once it is sent.
     Time kill_at = kNever;
+    // Many trainers take a second signal as an order to quit without saving. So the order's signal
+    // and one like it to `run`, whichever comes first, reach the job as one.
+    bool is_merged = false;
   };
 
   void report_usage(Time now) {
@@ -201,6 +204,7 @@ class Keeper {
 
   StopSignal& begin_stop(int signal, Time deadline) {
     find_descendants();
+    confine(false);
     return stop_.emplace(signal, leader_, deadline,
                          [this](const Descendants& held) { gate_.hold(held); });
   }
@@ -245,7 +249,14 @@ class Keeper {
     if (now >= ending_->signal_at) {
       ending_->signal_at = kNever;
       gate_.unsuspend();
-      begin_stop(ending_->order.signal, ending_->kill_at).send(tree_.descendants());
+      const int signal = ending_->order.signal;
+      if (stop_ && asks_to_end(signal) && stop_->covers(signal, now)) {
+        ending_->is_merged = true;
+        stop_->set_deadline(ending_->kill_at);
+      } else {
+        begin_stop(signal, ending_->kill_at);
+      }
+      stop_->send(tree_.descendants());
       gate_.seal(false);
     }
     if (now < ending_->kill_at) return;
@@ -265,7 +276,11 @@ class Keeper {
     const Time deadline =
         now + std::max(link_.grace(), stops_container ? kTimeToEndAsInit : kLeastTimeToEnd);
     make_way_until(deadline, now);
-    if (!was_to_group) return begin_stop(signal, deadline).send(tree_.descendants());
+    if (!was_to_group) {
+      if (ending_ && signal == ending_->order.signal && !std::exchange(ending_->is_merged, true))
+        return;
+      return begin_stop(signal, deadline).send(tree_.descendants());
+    }
     // An earlier signal may still have processes to reach.
     if (!ending_) {
       const pid_t group = leader_ > 0 ? ::getpgid(leader_) : starter_.front_group;

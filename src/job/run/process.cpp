@@ -205,7 +205,7 @@ bool Process::watches_for_stops() const {
   const std::vector<std::string_view> words = split(call, ' ');
   const auto has_option = [&](long number, size_t argument, uint64_t option) {
     return words.size() > argument && parse_integer(words[0]) == number &&
-           (std::strtoull(words[argument].data(), nullptr, 16) & option) != 0;
+           (std::strtoull(std::string(words[argument]).c_str(), nullptr, 16) & option) != 0;
   };
   return has_option(SYS_wait4, 3, WUNTRACED) || has_option(SYS_waitid, 4, WSTOPPED);
 }

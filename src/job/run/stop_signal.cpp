@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include "util/clock.h"
 
@@ -37,7 +38,7 @@ void StopSignal::follow(const Descendants& descendants, const std::set<pid_t>& g
 }
 
 void StopSignal::send(const Descendants& descendants) {
-  sends_ = true;
+  if (std::exchange(sends_, true)) return;
   const Members members = survey(descendants, signal_);
   const bool has_leader = std::ranges::count(members, leader_, &Member::pid) > 0;
   for (const Member& each : members) {
@@ -47,6 +48,7 @@ void StopSignal::send(const Descendants& descendants) {
 }
 
 void StopSignal::advance(const Descendants& descendants, Time now) {
+  hold_parents_of_failed(now);
   const auto lives = [](const Entry& entry) {
     const std::optional<ProcessStat> stat = entry.recipient.member.process->stat();
     return stat && !stat->has_ended;
@@ -118,7 +120,7 @@ bool StopSignal::is_due(const Entry& entry, Time now) const {
 }
 
 void StopSignal::signal_those_due(const Members& members, Time now) {
-  hold_shells(now);
+  hold_ancestors(now);
   for (Entry& entry : entries_) {
     if (entry.has_it || !is_due(entry, now)) continue;
     entry.has_it = true;
@@ -131,16 +133,28 @@ void StopSignal::signal_those_due(const Members& members, Time now) {
     // One that saw a held shell stop may have stopped itself.
     if (!entry.recipient.is_trainer) member.process->signal(SIGCONT);
   }
-  hold_shells(now);
+  hold_ancestors(now);
 }
 
-void StopSignal::hold_shells(Time now) const {
+void StopSignal::hold_ancestors(Time now) const {
   Descendants held;
   for (const Entry& entry : entries_) {
     if (!entry.recipient.may_be_held || entry.has_it || now >= deadline_) continue;
     held.push_back({entry.recipient.member.process, entry.recipient.member.stat.parent, true});
   }
   hold_(held);
+}
+
+// A launcher that learns of one rank's failure ends the others in the middle of their saves.
+void StopSignal::hold_parents_of_failed(Time now) {
+  for (const Entry& entry : entries_) {
+    const std::optional<ProcessStat> stat = entry.recipient.member.process->stat();
+    if (!stat || !stat->has_ended || stat->exit_status == 0) continue;
+    const auto parent = std::ranges::find(entries_, stat->parent, &Entry::pid);
+    if (parent == entries_.end() || !parent->recipient.may_be_held_after_failure) continue;
+    parent->recipient.may_be_held = true;
+    hold_ancestors(now);
+  }
 }
 
 }  // namespace cotenant::job

@@ -13,8 +13,9 @@ namespace cotenant::job {
 //
 //   1. The command's trainers get it, as if each had been run directly. Without any, the command
 //      gets it.
-//   2. Each shell or launcher above them gets it when its own have ended. Shells are kept stopped
-//      until then, or they would go on to their next line.
+//   2. Each shell or launcher above them gets it when its own have ended. They are kept stopped
+//      until then where that is safe, or they would go on to their next command, or end the other
+//      ranks when one fails.
 //   3. Whatever is left, such as data loaders, gets it in the same way.
 //
 // A process that handled the signal may have passed it on, unseen. So a trainer that it leaves
@@ -34,6 +35,7 @@ class StopSignal {
   // trainers.
   void follow(const Descendants& descendants, const std::set<pid_t>& groups);
 
+  // Spares the trainers that follow() found. A second call does nothing.
   void send(const Descendants& descendants);
 
   // Call this often, and when one of handles() is readable.
@@ -44,6 +46,9 @@ class StopSignal {
 
   // Whether some process may still be acting on the signal.
   bool is_under_way() const { return is_under_way_; }
+
+  // Whether this is `signal`, and the job is still within its time to act on it.
+  bool covers(int signal, Time now) const { return signal == signal_ && now < deadline_; }
 
  private:
   // A child whose parent handled the signal, and so may have passed it on.
@@ -66,7 +71,8 @@ class StopSignal {
   void add_the_rest(const Members& members, Time now);
   bool is_due(const Entry& entry, Time now) const;
   void signal_those_due(const Members& members, Time now);
-  void hold_shells(Time now) const;
+  void hold_ancestors(Time now) const;
+  void hold_parents_of_failed(Time now);
 
   int signal_;
   pid_t leader_;

@@ -14,6 +14,7 @@ struct Member {
   ProcessStat stat;
   Role role;
   Process::Response response;
+  Duration parent_cpu_at_start;
 
   pid_t pid() const { return process->pid(); }
   bool handles() const { return response == Process::Response::kHandles; }
@@ -26,13 +27,15 @@ struct Recipient {
   Member member;
   bool is_trainer;  // Otherwise it lies on the way to one.
   bool may_be_held = false;
+  bool may_be_held_after_failure = false;  // Once a child has failed.
 };
 
 // The trainers at or below `root`, each after the processes that lead to it. Empty if there is
 // none.
 //
-// A trainer is the first process on its branch that handles the signal, data loaders aside. A
-// shell, wrapper or launcher counts as one only if there is no other below it.
+// A trainer is the first process on its branch that handles the signal, data loaders and output
+// filters aside. A shell, wrapper or launcher counts as one only if there is no other below it. A
+// program that only waits for a trainer is a launcher, whatever its name.
 std::vector<Recipient> find_trainers(const Members& members, const Member& root);
 
 // Whether `child` is more likely to work for `parent` than to be a trainer that it launched.

@@ -39,7 +39,8 @@ const Descendants& Tree::scan() {
     next.pop_back();
     while (const auto child = unknown_by_parent.extract(parent)) {
       next.push_back(child.mapped().first);
-      descendants_.push_back({std::make_shared<Process>(next.back()), parent});
+      descendants_.push_back(
+          {std::make_shared<Process>(next.back()), parent, false, cpu_time_of(parent)});
     }
   }
   std::unordered_set<pid_t> parents;

@@ -14,6 +14,7 @@ struct Descendant {
   std::shared_ptr<const Process> process;
   pid_t parent;
   bool has_children = false;
+  Duration parent_cpu_at_start{0};  // The parent's processor time when this process was found.
 };
 using Descendants = std::vector<Descendant>;
 
