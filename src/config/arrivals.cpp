@@ -5,6 +5,7 @@
 #include <map>
 
 #include "config/time_column.h"
+#include "config/times_of_day.h"
 #include "util/text.h"
 
 namespace cotenant {
@@ -44,25 +45,6 @@ bool says_seconds(std::string_view header) {
          std::isalpha(static_cast<unsigned char>(name[name.size() - 2])) == 0;
 }
 
-// Times of day start again at midnight. That can be told only where the rows are about in order.
-void carry_over_midnight(std::vector<Time>& times) {
-  std::vector<Time> carried = times;
-  Duration days{0};
-  for (size_t i = 1; i < times.size(); ++i) {
-    const Duration step = times[i] - times[i - 1];
-    if (step < -12h) {
-      days += 24h;
-    } else if (step > 24h - 10min) {
-      days -= 24h;
-    } else if (step < -10min) {
-      return;
-    }
-    if (std::chrono::abs(days) > 10'000 * 24h) return;
-    carried[i] += days;
-  }
-  times = std::move(carried);
-}
-
 using RowsByModel = std::map<std::string, std::vector<Time>>;
 
 std::vector<Time> rows_of(RowsByModel& rows, const std::string& model, const std::string& file) {
@@ -94,13 +76,16 @@ std::vector<Time> read_arrivals(const std::filesystem::path& path, const std::st
   TimeColumn column(table, times, name.unit);
   const Column sent_to =
       name.name == "due_s" && !model.empty() ? table.find_column("model") : Column();
+  DateColumn dates(table, table.find_column("date"));
 
   RowsByModel by_model;
   while (table.next()) {
     const Time time = column.read();
+    if (column.has_only_times_of_day()) dates.read();
     if (sent_to) by_model[std::string(table.text(sent_to))].push_back(time);
   }
   if (column.times().empty()) throw InputError("{}: the trace has no requests", path.string());
+  if (column.has_only_times_of_day()) column.add_days(dates.days());
   if (!says_seconds(table.name_of(times)) && column.looks_like_days()) {
     column.fail(
         "the times look like a spreadsheet's serial dates, which count days, not seconds. Name the "

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "config/serial_dates.h"
 #include "util/text.h"
 
 namespace cotenant {
@@ -34,13 +35,23 @@ Time TimeColumn::read() {
   } else {
     time = table_.timestamp(column_);
   }
-  if (unit_ || !is_clock_or_date(cell)) {
-    ++numbers_;
-    with_exponent_ += cell.find_first_of("eE") != std::string_view::npos;
-  } else if (cell.find(':') <= 2) {
-    ++times_of_day_;
+  const bool is_number = unit_ || !is_clock_or_date(cell);
+  numbers_ += is_number;
+  with_exponent_ += is_number && cell.find_first_of("eE") != std::string_view::npos;
+  times_of_day_ += is_number ? unit_ == kDay && time < kDay : cell.find(':') <= 2;
+  if (is_number && !unit_ && possible_days_.size() == times_.size() && time >= 0s &&
+      to_seconds(time) < kSerialDayOf2050) {
+    possible_days_.push_back(table_.number(column_));
+  } else {
+    possible_days_.clear();
   }
   return times_.emplace_back(time);
+}
+
+void TimeColumn::add_days(const std::vector<Time>& days) {
+  if (days.empty()) return;
+  std::ranges::transform(times_, days, times_.begin(), std::plus<>());
+  times_of_day_ = 0;
 }
 
 bool TimeColumn::many_coincide() const {
@@ -55,24 +66,10 @@ bool TimeColumn::all_near_multiples_of(Duration step, Duration tolerance) const 
   });
 }
 
-bool TimeColumn::could_be_serial_dates() const {
-  if (unit_ || times_.size() < 2 || numbers_ < times_.size()) return false;
-  constexpr double kMostDays = 400;
-  const auto [first, last] = std::ranges::minmax(times_);
-  return is_serial_date(to_seconds(first)) && is_serial_date(to_seconds(last)) &&
-         to_seconds(last - first) <= kMostDays;
-}
+bool TimeColumn::has_serial_dates() const { return are_serial_dates(possible_days_); }
 
 bool TimeColumn::looks_like_days() const {
-  if (unit_ || times_.size() < 2 || numbers_ < times_.size()) return false;
-  const auto [first, last] = std::ranges::minmax(times_);
-  // Seconds are written to the millisecond more often than not. Days need more digits than that.
-  const bool has_many_digits = !all_near_multiples_of(1ms, 1us);
-  if (first > 0s && last < 1s) {
-    // Seconds from the start of a log would begin within a few gaps of 0.
-    return has_many_digits && first > 20 * (last - first) / (std::ssize(times_) - 1);
-  }
-  return could_be_serial_dates() && (has_many_digits || last - first < 1s || many_coincide());
+  return !possible_days_.empty() && look_like_days(possible_days_, many_coincide());
 }
 
 void TimeColumn::refuse_if_cut_to_minutes() const {

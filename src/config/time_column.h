@@ -8,12 +8,6 @@
 
 namespace cotenant {
 
-// A spreadsheet counts days from the end of 1899. This is its number for the start of 1970.
-inline constexpr double kSerialDayOf1970 = 25569;
-
-// Whether a spreadsheet would show the number as a date from 2000 to 2049.
-constexpr bool is_serial_date(double number) { return number >= 36526 && number < 54789; }
-
 // Reads a table's column of times. A spreadsheet saves times as it shows them, and some of the harm
 // that this does can be seen only in the whole column.
 class TimeColumn {
@@ -25,15 +19,16 @@ class TimeColumn {
   // Of the table's current row.
   Time read();
 
+  // Puts each time of day that has been read on its day. `days` has one for each, or is empty.
+  void add_days(const std::vector<Time>& days);
+
   // The rest describe the cells that have been read.
   const std::vector<Time>& times() const { return times_; }
   bool has_only_times_of_day() const { return times_of_day_ == times_.size(); }
 
-  // Whether the numbers that were read as seconds are all serial dates of about one year.
-  bool could_be_serial_dates() const;
-
-  // Whether numbers that were read as seconds look more like a spreadsheet's days: its serial
-  // dates, or its times of day from 0 to 1.
+  // Of numbers that were read as seconds: whether their digits prove them a spreadsheet's serial
+  // dates, and whether they are more likely days than seconds.
+  bool has_serial_dates() const;
   bool looks_like_days() const;
 
   // These throw InputError if many rows share their times because digits were dropped.
@@ -51,6 +46,7 @@ class TimeColumn {
   Column column_;
   std::optional<Duration> unit_;
   std::vector<Time> times_;
+  std::vector<double> possible_days_;  // All the cells as numbers, or none if one cannot be days.
   Origin first_origin_;
   std::string first_cell_;
   size_t numbers_ = 0;  // Counts of cells, by how they are written.

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "config/arrivals.h"
 #include "config/profile_csv.h"
 #include "config/table.h"
@@ -186,6 +188,85 @@ TEST(ArrivalFile, TimesThatASpreadsheetHarmedAreRefusedWithTheCause) {
   EXPECT_THAT(error([](int i) { return fmt::format("5000000{:07}", i); }), HasSubstr("time_ns"));
   EXPECT_NEAR(to_seconds(arrivals_of(log_of("time_days\n", 200, days(45236.76, 10))).back()), 398,
               1e-3);
+}
+
+// A log of 200 numbers with this many decimals, or with all of a double's if that is 0.
+std::string numbers_log(int decimals, auto number, std::string header = "timestamp\n") {
+  return log_of(std::move(header), 200, [&](int i) {
+    return decimals == 0 ? fmt::format("{}", number(i))
+                         : fmt::format("{:.{}f}", number(i), decimals);
+  });
+}
+
+TEST(ArrivalFile, DaysAreRefusedAtAnyPrecisionAndLength) {
+  const auto expect_refused = [](int decimals, auto number) {
+    const std::string log = numbers_log(decimals, number);
+    EXPECT_THAT(error_of(read_log, log), HasSubstr("serial dates")) << log.substr(0, 70);
+  };
+  for (const int decimals : {0, 5, 6, 7, 8, 9, 10, 11}) {
+    for (const double gap_s : {0.123, 2.0, 3607.0, 300'007.0}) {
+      expect_refused(decimals, [&](int i) { return 45236.76 + i * gap_s / 86400; });
+    }
+    for (const double gap_s : {1.237, 2.0, 60.0}) {
+      expect_refused(decimals, [&](int i) { return 0.998 + i * gap_s / 86400; });
+      expect_refused(decimals, [&](int i) { return std::fmod(0.998 + i * gap_s / 86400, 1); });
+    }
+  }
+  expect_refused(7, [](int i) { return 45236.76 + i * 3.1234567; });
+  expect_refused(9, [](int i) { return i * i * 7.0 / 86400; });
+  const auto wrapping = [](int i) { return std::fmod(0.998 + i * 2.0 / 86400, 1); };
+  EXPECT_NEAR(to_seconds(arrivals_of(numbers_log(9, wrapping, "time_days\n")).back()), 398, 1e-3);
+}
+
+TEST(ArrivalFile, SecondsThatResembleDaysStaySeconds) {
+  for (const int decimals : {0, 3, 6, 9}) {
+    for (const double first : {0.0, 0.000123, 10.0, 45000.0, 45000.123456, 45000.123456789}) {
+      for (const double gap_s : {0.1, 0.1001, 1.0, 2.001, 1.0 / 30, 1.0 / 270, 0.0312345678912}) {
+        if (first > 10 && 199 * gap_s < 1) continue;
+        const std::string log = numbers_log(decimals, [&](int i) { return first + i * gap_s; });
+        ASSERT_EQ(error_of(read_log, log), "no error") << log.substr(0, 70);
+        EXPECT_NEAR(to_seconds(arrivals_of(log).back()), 199 * gap_s, 1e-3);
+      }
+    }
+  }
+  const auto whole_seconds = [](int i) { return std::to_string(45000 + i / 5); };
+  EXPECT_EQ(arrivals_of(log_of("timestamp\n", 200, whole_seconds)).back(), 39s);
+}
+
+// Rows ten minutes apart, from one hour of the day until before another, which may be past 24.
+std::string clock_rows(int from, int to, const std::string& date = "") {
+  return log_of("", 6 * (to - from), [&](int i) {
+    return fmt::format("{}{:02}:{}0:07", date, (from + i / 6) % 24, i % 6);
+  });
+}
+
+TEST(ArrivalFile, TheJoinOfTwoLogsIsNoMidnight) {
+  EXPECT_EQ(arrivals_of(clock_rows(6, 23) + clock_rows(6, 23)).back(), 17h - 10min);
+  EXPECT_EQ(arrivals_of(clock_rows(0, 24) + clock_rows(0, 24)).back(), 24h - 10min);
+  EXPECT_EQ(arrivals_of(clock_rows(18, 22) + clock_rows(6, 9)).back(), 16h - 10min);
+  EXPECT_EQ(arrivals_of(clock_rows(22, 26)).back(), 4h - 10min);
+  EXPECT_EQ(arrivals_of(clock_rows(18, 54)).back(), 36h - 10min);
+}
+
+TEST(ArrivalFile, TimesOfDayTakeTheirDayFromAColumnOfDates) {
+  const auto two_days = [](const std::string& first, const std::string& second) {
+    return "Date,Time\n" + clock_rows(9, 10, first + ",") + clock_rows(9, 10, second + ",");
+  };
+  for (const auto& [first, second] : {std::pair("2023-11-30", "2023-12-02"),
+                                      {"11/30/2023", "12/2/2023"},
+                                      {"30.11.2023", "02.12.2023"},
+                                      {"20231130", "20231202"},
+                                      {"45260", "45262"},
+                                      {"2023-11-30 00:00:00", "2023-12-02 00:00:00"}}) {
+    EXPECT_EQ(arrivals_of(two_days(first, second)).back(), 48h + 50min) << first;
+  }
+  EXPECT_THAT(arrivals_of("date,time\n2023-11-30,09:00:00\n,09:00:05\n2023-12-01,09:00:00\n"),
+              ElementsAre(0s, 5s, 24h));
+  EXPECT_THAT(arrivals_of("date,time_days\n45260,0.25\n45261,0.5\n"), ElementsAre(0s, 30h));
+  EXPECT_THAT(arrivals_of("date,time\n2023-11-30,1\nsoon,3\n"), ElementsAre(0s, 2s));
+  EXPECT_EQ(arrivals_of(two_days("Nov 30", "Nov 30")).back(), 50min);
+  EXPECT_THAT(error_of(read_log, two_days("Nov 30", "Dec 2")), HasSubstr(":2: column 'Date'"));
+  EXPECT_THAT(error_of(read_log, two_days("1/2/2024", "1/3/2024")), HasSubstr("month first"));
 }
 
 TEST(ArrivalFile, ALogOfLoadGivesEachModelItsOwnRows) {

@@ -23,8 +23,8 @@ Kind read_kind(const Table& table, Column column) {
 void check_starts(const TimeColumn& starts, double total_s) {
   if (starts.times().empty()) return;
   const double mean_s = total_s / starts.times().size();
-  const auto has_fraction = [](Time time) { return time % std::chrono::seconds(1) != Time(0); };
-  if (starts.could_be_serial_dates() && std::ranges::any_of(starts.times(), has_fraction)) {
+  // The column's name says seconds, so only proof counts against it.
+  if (starts.has_serial_dates()) {
     starts.fail(
         "the times look like a spreadsheet's serial dates, which count days, not seconds. Write "
         "them as dates and times, or as seconds from the first job");

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <set>
 
+#include "config/serial_dates.h"
 #include "config/time_column.h"
 #include "util/plural.h"
 
