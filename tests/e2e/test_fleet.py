@@ -232,7 +232,7 @@ def test_prometheus_export_of_dcgm(write):
     assert (result["trace"]["inference_jobs"], result["trace"]["training_jobs"]) == (2, 1)
     assert hours(result) == approx(1 + 2 * 0.5 + 0.5)
     assert result["floor"]["gpu_hours"] == approx((1.3 + 6 * 0.9 + 0.6) / 6)
-    assert result["memory_floor"]["gpu_hours"] == approx(8 / 15 + 16 / 16 + 1 / 15)
+    assert result["memory_floor"]["gpu_hours"] == approx(hours(result))
     assert sorted(result["trace"]["skipped"].values()) == [1, 1, 3]
 
     for one in util + memory:

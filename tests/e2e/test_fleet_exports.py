@@ -9,6 +9,7 @@ from pytest import approx
 from harness.product import cotenant, cotenant_json
 
 T4, A100 = "Tesla T4", "NVIDIA A100-SXM4-80GB"
+RESERVE = 0.625  # GiB, where no counter shows it.
 
 
 def series(metric, value, start=0, count=60, **labels):
@@ -64,9 +65,24 @@ def said(result):
 def test_full_gpus_cannot_be_packed(export, evidence):
     result = study(export(*(gpu(f"GPU-{i}", pod=f"p{i}", **evidence) for i in range(20))))
     assert peaks(result) == (20, 20)
-    assert result["trace"]["gpu_memory_gib"] == 15
     is_known = "more" in evidence or "T4" in evidence.get("modelName", "")
-    assert ("assumed to have 15 GiB" in said(result)) != is_known
+    assert result["trace"]["gpu_memory_gib"] == (15 if is_known else 14)
+    assert ("DCGM_FI_DEV_FB_FREE" in said(result)) != is_known
+
+
+@pytest.mark.parametrize("labels", [{"modelName": "Quadro RTX 4000"}, {}])
+def test_gpus_of_unknown_size_have_only_the_room_that_was_used(export, tmp_path, labels):
+    trace = export(*(gpu(f"GPU-{i}", used=4500, **labels) for i in range(8)))
+    assert peaks(study(trace)) == (8, 8)
+    assert "of at least 4.395 GiB" in cotenant("fleet", trace).stdout
+    assert peaks(study(trace, "--gpu-memory-gib", 16)) == (8, 3)
+    (tmp_path / "jobs.csv").write_text(JOBS + "j,training,0,3600,0.1,12\n")
+    assert peaks(study(trace, tmp_path / "jobs.csv")) == (9, 9)
+
+
+def test_the_fullest_gpu_of_an_unknown_model_shows_the_room_on_the_others(export):
+    gpus = [gpu(f"GPU-{i}", used=2000 if i else 7000, modelName="NVIDIA Z9") for i in range(7)]
+    assert peaks(study(export(*gpus))) == (7, 3)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +95,8 @@ def test_full_gpus_cannot_be_packed(export, evidence):
         ("NVIDIA A100 80GB PCIe", 80),
         ("Tesla V100-SXM2-32GB", 32),
         ("NVIDIA H100 80GB HBM3", 79.6),
+        ("NVIDIA H100", 63.7),
+        ("NVIDIA GeForce RTX 5090 D v2", 23.9),
         ("NVIDIA GH200 480GB", 95.6),
     ],
 )
@@ -90,6 +108,11 @@ def test_a_models_name_gives_its_memory(export, model, gib):
 def test_jobs_cannot_use_reserved_memory(export):
     counters = {"FB_FREE": 7330, "FB_RESERVED": 430}
     assert peaks(study(export(*(gpu(name, used=7600, more=counters) for name in "ab")))) == (2, 2)
+
+
+@pytest.mark.parametrize("evidence", [{"modelName": T4}, {"more": {"FB_TOTAL": 15360}}])
+def test_a_reserve_is_left_where_no_counter_shows_it(export, evidence):
+    assert peaks(study(export(*(gpu(name, used=7600, **evidence) for name in "ab")))) == (2, 2)
 
 
 def test_a_job_that_asks_for_a_whole_gpu_fits_beside_the_reserve(export, tmp_path):
@@ -108,7 +131,9 @@ def test_each_model_of_a_mixed_fleet_is_packed_by_its_own_size(export):
     trace = export(*small, *large)
     result = study(trace, "--gpus", 10)
     assert peaks(result) == (10, 8) and hours(result) == approx(10)
-    assert result["memory_floor"]["gpu_hours"] == approx(6 * 14 / 15 + 4 * 30 / 80)
+    assert result["memory_floor"]["gpu_hours"] == approx(
+        6 * 14 / (15 - RESERVE) + 4 * 30 / (80 - RESERVE)
+    )
     assert [(one["model"], one["gpus"]) for one in result["trace"]["gpu_models"]] == [
         (T4, 6),
         (A100, 4),
@@ -141,7 +166,7 @@ def test_pods_own_series_add_up_to_one_gpu(export, with_total, gib):
     result = study(export(*parts, gpu("a", 50, 12288, modelName=T4) if with_total else []))
     assert (peaks(result), result["trace"]["gpu_memory_gib"]) == ((1, 1), 15)
     assert result["floor"]["gpu_hours"] == approx(0.5)
-    assert result["memory_floor"]["gpu_hours"] == approx(12 / 15)
+    assert result["memory_floor"]["gpu_hours"] == approx(12 / 15, rel=RESERVE / 14)
 
 
 @pytest.mark.parametrize("stale", [0, 5])
@@ -310,7 +335,7 @@ REFUSED = {
     ":2: column 'memory.used [MiB]'": smi_log().replace("7168 MiB", "7 GiB", 1),
     "mm:ss": smi_log(clock=lambda at: f"{at:%M:%S}.0"),
     "have no seconds": smi_log(clock=lambda at: f"{at:%Y-%m-%d %H:%M}", step_s=10),
-    "serial dates": jobs_at(45236.5, 45237.25),
+    "serial dates": jobs_at(45236.7600231481, 45236.7600462963, 45236.7601041667),
     "scientific notation": jobs_at(*["1.70016E+12"] * 3),
     "fall on one instant": jobs_at(*["11/16/2023 18:15"] * 3),
 }
@@ -327,6 +352,9 @@ def test_what_cannot_be_read_rightly_is_refused_with_the_cause(tmp_path, cause):
     "starts",
     [
         (43200, 43200, 43260),
+        (43200.5, 43200.5, 43260.5),
+        (43200.1234567, 43200.1234567, 43260.1234567),
+        (43200 + 1 / 3, 43200 + 1 / 3, 43260 + 1 / 3),
         (1700000000000, 1700000000000, 1700000060000),
         (1700000000 * 10**9, 1700000000 * 10**9, 1700000060 * 10**9),
         ("2023-11-16 18:15:46", "2023-11-16 18:15:46", "2023-11-16 18:16:46"),

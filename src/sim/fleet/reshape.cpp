@@ -81,9 +81,15 @@ double busiest_start(const Trace& trace, double length) {
 
 void split_oversized(Trace& trace) {
   int64_t count = 0;
+  int64_t filling = 0;
   for (Job& job : trace.jobs) {
     const double usable_gib = trace.usable_gib(job.pool);
     if (job.memory_gib <= usable_gib + kRounding) continue;
+    if (!trace.pools.empty() && trace.pools[job.pool].may_be_larger) {
+      job.memory_gib = usable_gib;
+      ++filling;
+      continue;
+    }
     const double gpus = std::ceil(job.gpus * job.memory_gib / usable_gib);
     if (gpus > kMostGpusOfAJob) {
       throw InputError("a job of {} GiB would need {} GPUs of {} GiB; is its memory in GiB?",
@@ -97,6 +103,12 @@ void split_oversized(Trace& trace) {
       step.load = scaled(step.load, part);
     }
     ++count;
+  }
+  if (filling > 0) {
+    trace.assumptions.push_back(
+        fmt::format("Jobs that need more memory than the GPUs are known to have are taken to fill "
+                    "theirs: {} of them. --gpu-memory-gib sets the size.",
+                    filling));
   }
   if (count == 0) return;
   trace.assumptions.push_back(

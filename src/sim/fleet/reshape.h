@@ -5,7 +5,8 @@
 // Changes to a normalised trace before it is replayed. Each says what it did in the assumptions.
 namespace cotenant::fleet {
 
-// Spreads each job that is too large for its GPUs' memory over as many more as it needs.
+// Spreads each job that is too large for its GPUs' memory over as many more as it needs. Where
+// their size is only a lower bound, the job fills the GPUs that it has instead.
 void split_oversized(Trace& trace);
 
 struct Burst {

@@ -60,6 +60,7 @@ struct Pool {
   double memory_gib = 0;
   double usable_gib = 0;  // Less what the driver reserves.
   int gpus = 0;
+  bool may_be_larger = false;  // The size is only the most that was used.
 };
 
 inline constexpr size_t kMostPools = 1000;

@@ -27,14 +27,16 @@ std::string format_span(double seconds) {
 }
 
 std::string describe_gpus(const Trace& trace) {
-  if (trace.pools.size() <= 1 && (trace.pools.empty() || trace.pools[0].model.empty())) {
+  if (trace.pools.empty() ||
+      (trace.pools.size() == 1 && trace.pools[0].model.empty() && !trace.pools[0].may_be_larger)) {
     return fmt::format("{:.4g} GiB GPUs", trace.gpu_memory_gib);
   }
   std::vector<std::string> pools;
   pools.reserve(trace.pools.size());
   for (const Pool& pool : trace.pools) {
-    pools.push_back(fmt::format("{} x {} of {:.4g} GiB", pool.gpus,
-                                pool.model.empty() ? "GPU" : pool.model, pool.memory_gib));
+    pools.push_back(fmt::format("{} x {} of {}{:.4g} GiB", pool.gpus,
+                                pool.model.empty() ? "GPU" : pool.model,
+                                pool.may_be_larger ? "at least " : "", pool.memory_gib));
   }
   return fmt::to_string(fmt::join(pools, ", "));
 }

@@ -11,6 +11,9 @@ namespace {
 // A model's nominal size and the sum of its counters differ by less than this factor.
 constexpr double kSizeTolerance = 1.02;
 
+// What the driver reserves where no counter shows it. Used memory leaves that out.
+constexpr double kUsualReservedGib = 0.625;
+
 struct Reading {
   double time_s = 0;
   double value = 0;
@@ -104,6 +107,7 @@ struct State {
   std::optional<double> used_gib;
   std::optional<double> total_gib;
   double reserved_gib = 0;
+  bool shows_reserve = false;
 };
 
 State state_of(Readings readings, std::string_view instance, std::optional<double> nominal_gib) {
@@ -119,6 +123,7 @@ State state_of(Readings readings, std::string_view instance, std::optional<doubl
   const Tally free = tally(Metric::kFreeGib);
   const Tally total = tally(Metric::kTotalGib);
   state.reserved_gib = tally(Metric::kReservedGib).most();
+  state.shows_reserve = state.reserved_gib > 0 || (free && used);
   if (total) nominal_gib = state.total_gib = total.least();
   if (used) {
     // Equal values are parts too, where the free memory leaves room for them all.
@@ -146,7 +151,7 @@ class HistoryBuilder {
     State whole = state_of(readings, "", nominal_gib_);
     if (whole.total_gib > 0.0) {
       totals_.push_back(*whole.total_gib);
-      reserves_.push_back(whole.reserved_gib);
+      reserves_.push_back(whole.shows_reserve ? whole.reserved_gib : kUsualReservedGib);
     }
     add_instances(readings, whole);
     if (whole.used_gib) history_.used_gib.push_back({readings.front().time_s, *whole.used_gib});
@@ -166,8 +171,10 @@ class HistoryBuilder {
     // MIG instances need not cover their GPU, so their sum is only a lower bound.
     const double known =
         std::max(nominal_gib_.value_or(0), median_of(instance_totals_).value_or(0));
-    if (known > 0 && peak_of(history_.used_gib) <= kSizeTolerance * known)
+    if (known > 0 && peak_of(history_.used_gib) <= kSizeTolerance * known) {
       history_.memory_gib = known;
+      history_.reserved_gib = std::min(kUsualReservedGib, known / 2);
+    }
     return std::move(history_);
   }
 

@@ -10,7 +10,7 @@ namespace cotenant::fleet {
 // several sizes, and whose name gives none, the smallest.
 std::optional<double> model_memory_gib(std::string_view model);
 
-// The least size that data-centre GPUs commonly have and that holds this much.
+// The least size, from 32 GiB, that data-centre GPUs commonly have and that holds this much.
 double common_memory_gib(double used_gib);
 
 // The part of its GPU's compute that a MIG instance has, by a profile such as "3g.40gb". It is 1 if

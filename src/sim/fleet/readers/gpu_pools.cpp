@@ -11,6 +11,9 @@ namespace {
 // GPUs of one model report sizes this far apart, by their driver's version.
 constexpr double kSameSize = 1.05;
 
+// The size of a GPU on which less was used, or nothing was measured.
+constexpr double kLeastGib = 1;
+
 // A job did fit on its GPU, so what it used bounds the size of that GPU and of its model.
 std::vector<double> sizes_of(const std::vector<GpuHistory>& gpus, Samples& samples) {
   std::map<std::string, double> peak_by_model;
@@ -19,20 +22,26 @@ std::vector<double> sizes_of(const std::vector<GpuHistory>& gpus, Samples& sampl
     if (!gpu.memory_gib) peak = std::max(peak, peak_of(gpu.used_gib));
   }
   std::vector<double> sizes;
-  std::map<double, int> assumed;
+  sizes.reserve(gpus.size());
+  double assumed_gib = 0;
   for (const GpuHistory& gpu : gpus) {
-    const bool has_likes = !gpu.model.empty() || samples.alike_from_gib > 0;
+    const bool has_likes = !gpu.model.empty() || samples.are_alike;
     const double peak = has_likes ? peak_by_model[gpu.model] : peak_of(gpu.used_gib);
-    sizes.push_back(
-        gpu.memory_gib.value_or(common_memory_gib(std::max(peak, samples.alike_from_gib))));
-    if (!gpu.memory_gib) ++assumed[sizes.back()];
+    assumed_gib = samples.are_alike ? common_memory_gib(peak) : std::max(peak, kLeastGib);
+    sizes.push_back(gpu.memory_gib.value_or(assumed_gib));
   }
-  for (const auto& [size, count] : assumed) {
+  const auto unknown = std::ranges::count_if(gpus, [](const auto& gpu) { return !gpu.memory_gib; });
+  if (unknown > 0 && samples.are_alike) {
     samples.assume(fmt::format(
-        "The trace has neither the memory nor a known model of {} of its GPUs. They are assumed to "
-        "have {:g} GiB, a common size that holds what was used on them. --gpu-memory-gib sets the "
-        "size.",
-        count, size));
+        "The trace does not say what memory its GPUs have. They are assumed to have {:g} GiB, a "
+        "common size that holds what was used on them. --gpu-memory-gib sets the size.",
+        assumed_gib));
+  } else if (unknown > 0) {
+    samples.assume(fmt::format(
+        "The trace has neither the memory nor a known model of {} of its GPUs. They are given no "
+        "more room than was used on them, so the real saving may be larger. Record "
+        "DCGM_FI_DEV_FB_FREE or nvidia-smi's memory.total, or pass --gpu-memory-gib.",
+        unknown));
   }
   return sizes;
 }
@@ -53,6 +62,7 @@ std::vector<uint16_t> assign_pools(const std::vector<GpuHistory>& gpus, Samples&
     }
     auto& [pool, members] = groups.back();
     pool.usable_gib = std::min(pool.usable_gib, sizes[i] - gpus[i].reserved_gib);
+    pool.may_be_larger |= !gpus[i].memory_gib && !samples.are_alike;
     ++pool.gpus;
     members.push_back(i);
   }

@@ -36,7 +36,7 @@ void read_pod_samples(Table& table, Samples& samples) {
     samples.gpus[name].series.push_back(std::move(series));
     samples.owners[name] = Kind::kInference;
   }
-  samples.alike_from_gib = kUsualGpuMemoryGib;
+  samples.are_alike = true;
   samples.assume("Every sampled pod is inference, on one GPU.");
 }
 

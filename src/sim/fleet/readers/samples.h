@@ -44,8 +44,8 @@ struct Samples {
   std::map<std::string, Kind> owners;
   int sources = 0;
 
-  // The least memory that the GPUs are taken to have, if they are known to be of one size.
-  double alike_from_gib = 0;
+  // Whether the GPUs are known to be data-centre GPUs of one size.
+  bool are_alike = false;
 
   // For how long a sample holds if no GPU has two. Without it, such samples are skipped.
   std::optional<double> snapshot_s;
