@@ -1,6 +1,7 @@
 #include "config/times_of_day.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "config/serial_dates.h"
 #include "util/text.h"
@@ -15,6 +16,29 @@ constexpr Duration kLongestSilence = 1h;
 
 // Rows that are logged as their requests end are this far out of order.
 constexpr Duration kMostDisorder = 10min;
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+// Rewrites 20231116, "16-Nov-23" and "November 16, 2023" for read_date_time(). Other text stays.
+std::string with_plain_date(std::string text) {
+  if (text.size() == 8 && std::ranges::all_of(text, is_digit)) {
+    return text.insert(6, "-").insert(4, "-");
+  }
+  std::string digits = text;
+  std::ranges::replace_if(digits, std::not_fn(is_digit), ' ');
+  std::vector<std::string_view> numbers = split(digits, ' ');
+  std::erase(numbers, std::string_view());
+  if (numbers.size() != 2) return text;
+  if (numbers[0].size() == 4) std::swap(numbers[0], numbers[1]);
+  constexpr std::string_view kMonths[] = {"jan", "feb", "mar", "apr", "may", "jun",
+                                          "jul", "aug", "sep", "oct", "nov", "dec"};
+  const std::string lower = lowercase(text);
+  for (size_t month = 0; month < std::size(kMonths); ++month) {
+    if (lower.find(kMonths[month]) == std::string::npos) continue;
+    return fmt::format("{}.{}.{}", numbers[0], month + 1, numbers[1]);
+  }
+  return text;
+}
 
 }  // namespace
 
@@ -64,10 +88,8 @@ Time DateColumn::read_day() const {
   if (const auto number = parse_number(cell_); number && is_serial_date(*number)) {
     return days(static_cast<int>(*number - kSerialDayOf1970));
   }
-  std::string text = cell_;
-  if (text.size() == 8 && parse_integer(text)) text.insert(6, "-").insert(4, "-");
   // Only the table knows whether its dates have the day or the month first.
-  const auto [date, ambiguous] = read_date_time(text, {});
+  const auto [date, ambiguous] = read_date_time(with_plain_date(cell_), {});
   if (!date && !ambiguous) {
     table_.fail(column_, fmt::format("the times of day need a date such as 2024-01-31, found '{}'",
                                      printable(cell_.substr(0, 60))));

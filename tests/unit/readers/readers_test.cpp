@@ -257,6 +257,8 @@ TEST(ArrivalFile, TimesOfDayTakeTheirDayFromAColumnOfDates) {
                                       {"30.11.2023", "02.12.2023"},
                                       {"20231130", "20231202"},
                                       {"45260", "45262"},
+                                      {"30-Nov-23", "2-Dec-23"},
+                                      {"\"November 30, 2023\"", "2023 Dec 2"},
                                       {"2023-11-30 00:00:00", "2023-12-02 00:00:00"}}) {
     EXPECT_EQ(arrivals_of(two_days(first, second)).back(), 48h + 50min) << first;
   }
