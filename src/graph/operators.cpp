@@ -276,7 +276,7 @@ AxisMap einsum(const Step& step) {
   };
   for (size_t input = 0; input < terms.size(); ++input) widest = std::max(widest, dotted(input));
   const auto labels_of = [&](std::string_view term, size_t dots) {
-    const Labels letters(term.begin(), term.end());
+    Labels letters(term.begin(), term.end());
     const size_t at = term.find("...");
     if (at == std::string::npos) return letters;
     return part(letters, 0, at) + numbered(dots, kAfterLetters + widest - dots) +

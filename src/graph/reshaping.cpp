@@ -66,7 +66,7 @@ Dims tiled(Dims shape, const Dims& repeats) {
 }
 
 Dim range_length(const Dim& start, const Dim& limit, const Dim& delta) {
-  const Dim span = limit + start * -1;
+  Dim span = limit + start * -1;
   if (span.is_at_least(0) && delta == 1) return span;
   if (span.constant() && span.is_at_least(1) && delta.constant() && delta.is_at_least(1)) {
     return (*span.constant() - 1) / *delta.constant() + 1;

@@ -77,6 +77,7 @@ class Walk {
     Scope scope{*body->second, &outer, {}, outer.is_sure_to_run && is_chosen};
     through(scope);
     std::vector<Value> outputs;
+    outputs.reserve(scope.graph.outputs.size());
     for (const std::string& output : scope.graph.outputs) outputs.push_back(scope.find(output));
     return outputs;
   }

@@ -13,12 +13,14 @@ void check_elements(const IndexRange& range, const Tensor& input) {
   const auto below = static_cast<double>(range.least - 1);
   const auto rows = static_cast<double>(range.most + 1);
   with_element_type(input.type, [&]<typename Element>(Element element) {
-    for (size_t at = 0; at + sizeof element <= input.data.size(); at += sizeof element) {
-      std::memcpy(static_cast<void*>(&element), input.data.data() + at, sizeof element);
+    const size_t count = input.data.size() / sizeof element;
+    for (size_t i = 0; i < count; ++i) {
+      std::memcpy(static_cast<void*>(&element), input.data.data() + i * sizeof element,
+                  sizeof element);
       const auto index = static_cast<double>(element);
       if (index > below && index < rows) continue;
       throw InputError("input '{}': element {} is {}, and the table that it indexes has {} rows",
-                       input.name, at / sizeof element, index, rows);
+                       input.name, i, index, rows);
     }
   });
 }
