@@ -204,7 +204,14 @@ def test_the_profile_cache_is_keyed_by_all_of_a_models_files(serve, tmp_path):
     model = {"name": "m", "path": tmp_path / "m" / "m.onnx", "max_batch": 1}
     for value, entries in ((1, 1), (1, 1), (2, 2)):
         data.write_bytes(weights(value))
-        serve(model, devices=ONE_CORE, env=env).stop()
+        # Other work on the machine rightly keeps a profile out of the cache.
+        for _ in range(5):
+            server = serve(model, devices=ONE_CORE, env=env)
+            server.stop()
+            if "other programs" not in server.log.read_text():
+                break
+        else:
+            pytest.skip("this machine's cores are never idle")
         assert len(list((tmp_path / "cache").glob("profiles/*.csv"))) == entries
 
 
