@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/filler.h"
 #include "tensor/made_up.h"
 
 namespace cotenant {
@@ -15,13 +16,16 @@ bool has_free_first_axis(const TensorSpec& spec) {
 }
 
 bool agree_on_first_axis(const std::vector<Tensor>& inputs) {
-  return !inputs.empty() && std::ranges::all_of(inputs, [&](const Tensor& input) {
-    return !input.shape.empty() && input.shape[0] > 0 && input.shape[0] <= 1 << 20 &&
-           input.shape[0] == inputs[0].shape[0];
-  });
+  const std::optional<int64_t> rows = common_rows(inputs);
+  return rows && *rows <= 1 << 20;
 }
 
 bool asks_for_batches(const ModelConfig& config) { return config.spec.max_batch > 0 || config.pad; }
+
+bool owner_allows_joining(const ModelConfig& config) {
+  return config.pad || (config.spec.max_batch > 1 && !config.max_batch_is_bound) ||
+         (config.declaration && config.declaration->dynamic_batching);
+}
 
 bool is_of_repository(const ModelConfig& config) {
   return config.declaration && !config.declaration->platform.empty();
@@ -84,11 +88,6 @@ graph::RowProof prove(const OpenedModel& model, const std::vector<Tensor>& reque
 std::vector<Tensor> first_row(std::vector<Tensor> inputs) {
   for (Tensor& input : inputs) input = slice_rows(input, 0, 1);
   return inputs;
-}
-
-bool owner_allows_joining(const ModelConfig& config) {
-  return config.pad || (config.spec.max_batch > 1 && !config.max_batch_is_bound) ||
-         (config.declaration && config.declaration->dynamic_batching);
 }
 
 // Filler rows are copies of the request's own, so an operator that is merely unknown leaks nothing.

@@ -20,9 +20,6 @@ struct OpenedModel {
   Runner run;
 };
 
-// Whether the configuration says that requests may be joined.
-bool owner_allows_joining(const ModelConfig& config);
-
 // Why a file that takes exactly `rows` rows cannot have a shorter request filled up, if it cannot.
 std::optional<std::string> why_not_filled(const OpenedModel& model, int rows);
 

@@ -53,8 +53,7 @@ Model::Model(ModelConfig config) : config_(std::move(config)) {
   }
   const uint64_t before = resident_memory();
   open(0);
-  loaded_bytes_ =
-      std::max<uint64_t>(std::max(resident_memory(), before) - before, snapshot_->bytes());
+  loaded_bytes_ = std::max<uint64_t>(std::max(resident_memory(), before) - before, file_bytes());
   dropped_outputs_ = first_session_->dropped_outputs();
   for (const std::string& output : dropped_outputs_) {
     log::warn(
@@ -90,6 +89,8 @@ Model::Model(ModelConfig config) : config_(std::move(config)) {
 }
 
 const std::string& Model::digest() const { return snapshot_->digest(); }
+
+uint64_t Model::file_bytes() const { return snapshot_->bytes(); }
 
 int Model::graph_level() const {
   return config_.declaration ? config_.declaration->graph_level : 0;

@@ -32,6 +32,7 @@ class Model {
 
   // Of all its files, as they were when it was loaded.
   const std::string& digest() const;
+  uint64_t file_bytes() const;
 
   // As Declaration::graph_level.
   int graph_level() const;

@@ -94,11 +94,6 @@ TimedBatch time_batch(const DeviceConfig& device, std::vector<TimedStream>& stre
   return {row, launch_ms};
 }
 
-double bytes_of(const ModelFile& file) {
-  const auto data = file.external_data.empty() ? 0 : std::filesystem::file_size(file.external_data);
-  return static_cast<double>(std::filesystem::file_size(file.path) + data);
-}
-
 }  // namespace
 
 std::vector<SliceSize> sizes_to_profile(const DeviceSpec& device) {
@@ -225,7 +220,7 @@ Profiler::Measured Profiler::measure_size(Model& model, SliceSize size) const {
 
   const int largest = largest_batch(model);
   const bool asked_for = is_batch_asked_for(model);
-  double memory = bytes_of(model.sessions().file());
+  auto memory = static_cast<double>(model.file_bytes());
   std::vector<ProfileRow> rows;
   double lone_launch_ms = HUGE_VAL;
   for (int batch = 1;; batch = std::min(2 * batch, largest)) {
