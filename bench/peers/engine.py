@@ -42,6 +42,12 @@ def output_of(model: Model) -> tuple[str, np.ndarray]:
     return session.get_outputs()[0].name, session.run(None, model.samples[0])[0]
 
 
+def output_dims(model: Model) -> list[int]:
+    """Its first output's, as the file declares them, with -1 for one that varies."""
+    shape = _session(model.path, 1).get_outputs()[0].shape
+    return [size if isinstance(size, int) else -1 for size in shape]
+
+
 def median_ms(model: Model, seconds: float) -> float:
     """Of one request on one core."""
     session, times = _session(model.path, 1), []

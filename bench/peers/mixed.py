@@ -4,30 +4,59 @@ import functools
 import signal
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from bench.peers import servers, workloads
 from bench.peers.engine import CORES
-from bench.peers.rounds import interleave, ratio, spread
-from bench.peers.servers import OURS, Ours, Running, Settings
+from bench.peers.options import MLSERVER, NATIVE_TRITON, OURS, PYTHON_TRITON, Options
+from bench.peers.rounds import in_turns, interleave, ratio, spread
+from bench.peers.search import confirm, search
+from bench.peers.servers import Ours, Running, Settings
 from bench.peers.traffic import Flow, Result, send
-from bench.peers.tuning import Options, tuned_peers
+from bench.peers.tuning import tuned_peers
 from bench.peers.workloads import MIXED_SLOS_MS
 from harness.colocation import SETTLE_S, TRAIN, Trainer
 from harness.figures import Estimate, print_target, ratio_of_sums, table
 
 # Of the requests. Alone, each model's then take about a third of the engine's time.
 SHARES = (0.02, 0.03, 0.95)
-LEAD_S = 4  # For cotenant to follow a new rate.
+LEAD_S = 4  # For cotenant to follow a new rate, and for a queue that grows to show.
 TRIAL_S = 4
-LOWEST, HIGHEST = 80.0 * CORES, 1600.0 * CORES  # Requests a second, in all.
-HALVINGS = 6
-BATCH_WAIT_MS = 4  # What Triton's best setting waits.
-WAITING = f"{OURS}, batch_wait_ms: {BATCH_WAIT_MS}"
+# A server that is a little overloaded passes a short trial, so the rate found must hold this long.
+CONFIRM_S = 20
+FIRST_RATE = 900.0 * CORES  # Requests a second, in all.
+
+
+def _by_model(image: Settings, text: Settings, ranker: Settings) -> Settings:
+    return replace(ranker, first=(image, text))
+
+
 CANDIDATES = {
-    "Triton": [
+    NATIVE_TRITON: [
+        Settings(1, batch=32, delay_us=4000),
+        Settings(1, batch=32, delay_us=7000),
+        Settings(1, batch=64, delay_us=10000),
+        Settings(CORES, batch=32, delay_us=7000),
+        Settings(CORES, batch=32, delay_us=7000, http_threads=8),
+        Settings(CORES, batch=32, delay_us=5000),
+        Settings(CORES, batch=64, delay_us=10000),
+        Settings(CORES + 1, batch=32, delay_us=7000),
+        Settings(1, CORES, batch=32, delay_us=7000, one_pool=True),
+        *(
+            _by_model(image, text, Settings(1, batch=64, delay_us=7000))
+            for image, text in [
+                (Settings(1), Settings(1, batch=8, delay_us=20000)),
+                (Settings(CORES), Settings(CORES, batch=8)),
+                (Settings(CORES, batch=4), Settings(CORES, batch=16, delay_us=7000)),
+                (Settings(CORES), Settings(CORES, batch=8, delay_us=15000)),
+                (Settings(1, CORES, batch=8), Settings(1, batch=16)),
+                (Settings(1, batch=8, delay_us=20000), Settings(1, batch=16, delay_us=20000)),
+            ]
+        ),
+    ],
+    PYTHON_TRITON: [
         Settings(1, batch=16),
         Settings(CORES),
         Settings(CORES, batch=16),
@@ -36,16 +65,16 @@ CANDIDATES = {
         Settings(CORES, batch=32, delay_us=5000),
         Settings(1, CORES, batch=16, spin=False),
         Settings(1, CORES, batch=32, delay_us=5000, spin=False),
+        *(
+            _by_model(*large, Settings(1, batch=32, delay_us=4000))
+            for large in [
+                (Settings(CORES), Settings(CORES, batch=4)),
+                (Settings(1, CORES, spin=False), Settings(1, CORES, batch=8, spin=False)),
+                (Settings(1), Settings(1, batch=8)),
+            ]
+        ),
     ],
-    "Triton by model": [
-        Settings(1, batch=32, delay_us=4000, first=large)
-        for large in [
-            (Settings(CORES), Settings(CORES, batch=4)),
-            (Settings(1, CORES, spin=False), Settings(1, CORES, batch=8, spin=False)),
-            (Settings(1), Settings(1, batch=8)),
-        ]
-    ],
-    "MLServer": [
+    MLSERVER: [
         Settings(CORES, transport="grpc"),
         Settings(2 * CORES, batch=16, delay_us=3000, transport="grpc"),
     ],
@@ -54,75 +83,77 @@ CANDIDATES = {
 _models = functools.cache(workloads.mixed)
 
 
-def _offer(server: Running, rate: float, seed: int, lead_s: float) -> list[Result]:
+def _offer(server: Running, rate: float, seed: int, lead_s: float, seconds: float) -> list[Result]:
     """With connections enough for a third of a second without a reply."""
     flows = [
         Flow(model, 32 + round(share * rate / 3), share * rate, slo_ms)
         for model, share, slo_ms in zip(_models(), SHARES, MIXED_SLOS_MS, strict=True)
     ]
-    return send(server, flows, TRIAL_S, lead_s, seed=seed)
+    return send(server, flows, seconds, lead_s, seed=seed)
 
 
-@dataclass
-class Search:
-    """Bisects for the highest total rate at which every model has 99% of its requests on time."""
-
-    server: Running
-    seed: int
-    held: float = LOWEST
-    failed: float = HIGHEST
-
-    def step(self) -> float:
-        rate = (self.held * self.failed) ** 0.5
-        # The peers' settings do not change, so they have nothing to adjust to.
-        results = _offer(self.server, rate, self.seed, LEAD_S if self.server.name == OURS else 0.5)
-        if all(result.attainment >= 0.99 for result in results):
-            self.held = rate
-        else:
-            self.failed = rate
-        return self.held
+def _holds(server: Running, seed: int, lead_s: float, seconds: float, rate: float) -> bool:
+    """Whether every model has 99% of its requests on time."""
+    return all(one.attainment >= 0.99 for one in _offer(server, rate, seed, lead_s, seconds))
 
 
 def _score(server: Running) -> float:
-    search = Search(server, seed=0)
-    return max(search.step() for _ in range(HALVINGS))
-
-
-def _ours(**sections: object) -> AbstractContextManager[Ours]:
-    return servers.cotenant(_models(), [{"slo_ms": ms} for ms in MIXED_SLOS_MS], **sections)
+    """A peer's settings do not change, so it needs little lead."""
+    return max(search(partial(_holds, server, 0, 0.5, TRIAL_S), FIRST_RATE))
 
 
 @contextmanager
 def _servers(options: Options) -> Iterator[dict[str, Running]]:
     label = "three models, highest total rate"
     peers = tuned_peers(options, label, _models(), CANDIDATES, _score)
-    with servers.together([_ours(), *peers]) as running:
+    ours = servers.cotenant_if_chosen(options, _models(), [{"slo_ms": ms} for ms in MIXED_SLOS_MS])
+    with servers.together([*ours, *peers]) as running:
         yield {server.name: server for server in running}
+
+
+def _trials(server: Running, seed: int, start: float, confirm_s: float) -> Iterator[float]:
+    """Yields after each trial. The last value is the highest rate that held for `confirm_s`."""
+    found = 0.0
+    for found in search(partial(_holds, server, seed, LEAD_S, TRIAL_S), start):
+        yield found
+    yield from confirm(partial(_holds, server, seed, LEAD_S, confirm_s), found)
 
 
 _highest: dict[str, list[float]] = {}  # Both sections need them.
 
 
-def _highest_rates(running: Sequence[Running], searches: int) -> dict[str, list[float]]:
-    for seed in range(1, 1 if _highest else searches + 1):
-        steps = {server.name: Search(server, seed).step for server in running}
-        for name, held in interleave(steps, HALVINGS).items():
-            _highest.setdefault(name, []).append(held[-1])
-    return _highest
+def _search_once(options: Options, running: Sequence[Running], seed: int) -> None:
+    """Adds a rate to each server's in `_highest`. A search starts where the last one ended."""
+    searches = {}
+    for server in running:
+        last = _highest.setdefault(server.name, [])[-1:]
+        start = last[0] if any(last) else FIRST_RATE
+        searches[server.name] = _trials(server, seed, start, options.seconds or CONFIRM_S)
+    for name, rate in in_turns(searches).items():
+        _highest[name].append(rate)
 
 
-def _best_peer(rates: dict[str, list[float]]) -> str:
-    return max(CANDIDATES, key=lambda name: spread(rates[name]).value)
+def _try_rates(options: Options, running: Sequence[Running]) -> None:
+    rows = [["", "rate", *(f"{model.name}: on time, p50, p99" for model in _models())]]
+    for rate in options.rates:
+        for server in running:
+            results = _offer(server, rate, 1, LEAD_S, options.seconds or CONFIRM_S)
+            cells = [f"{r.attainment:.2%}, {r.p50_ms:.1f} ms, {r.p99_ms:.1f} ms" for r in results]
+            rows.append([server.name, f"{rate:g}", *cells])
+    print(table(rows))
 
 
 def mixed(options: Options) -> None:
     with _servers(options) as running:
-        rates = _highest_rates(list(running.values()), (options.rounds + 1) // 2)
-    rows = [[name, spread(found).text(digits=0)] for name, found in rates.items()]
-    print(table([["", f"highest total rate, or {LOWEST:g} if none held"], *rows]))
-    best = _best_peer(rates)
-    gain = ratio(rates[OURS], rates[best])
-    print_target(gain.value >= 1.25, f"{gain.text()} times {best}", "1.25")
+        if options.rates:
+            return _try_rates(options, list(running.values()))
+        for seed in range(1, (options.rounds + 1) // 2 + 1):
+            _search_once(options, list(running.values()), seed)
+    rows = [[name, spread(found).text(digits=0)] for name, found in _highest.items()]
+    print(table([["", "highest total rate"], *rows]))
+    if {OURS, NATIVE_TRITON} <= options.servers and all(_highest[NATIVE_TRITON]):
+        gain = ratio(_highest[OURS], _highest[NATIVE_TRITON])
+        print_target(gain.value >= 1.3, f"{gain.text()} times {NATIVE_TRITON}", "1.3")
 
 
 class Trained:
@@ -151,7 +182,7 @@ class Trained:
         self.turns += 1
         self._set_training(True)
         start = time.monotonic() + 1
-        results = _offer(self.server, rate, self.turns, lead_s=1)
+        results = _offer(self.server, rate, self.turns, 1, TRIAL_S)
         self._set_training(False)
         return results, self.trainer.steps_between(start, start + TRIAL_S)
 
@@ -161,27 +192,18 @@ def _attainment(turns: Sequence[tuple[list[Result], int]]) -> list[float]:
     return [sum(one.attainment for one in results) / len(results) for results, _ in turns]
 
 
-def _print_at_least(what: str, found: Estimate, peer: str) -> None:
-    print_target(
-        found.high >= 1, f"{what} {found.text(digits=4)} of {peer}'s", "1, in the interval"
-    )
+def _print_at_least(what: str, found: Estimate) -> None:
+    text = f"{what} {found.text(digits=4)} of those of {NATIVE_TRITON}"
+    print_target(found.high >= 1, text, "1, in the interval")
 
 
-def training(options: Options) -> None:
-    with _servers(options) as running, ExitStack() as stack:
-        rates = _highest_rates([running[name] for name in CANDIDATES], 1)
-        best = _best_peer(rates)
-        rate = 0.7 * spread(rates[best]).value
-        running[WAITING] = stack.enter_context(_ours(training={"batch_wait_ms": BATCH_WAIT_MS}))
-        arms = {
-            name: partial(Trained(running[name], stack).take_turn, rate)
-            for name in (OURS, WAITING, best)
-        }
-        interleave(arms, 1)  # For the plan and the governor to settle.
-        turns = interleave(arms, 2 * options.rounds)
+def _train_beside(arms: dict[str, Trained], rate: float, rounds: int) -> None:
+    at_rate = {name: partial(arm.take_turn, rate) for name, arm in arms.items()}
+    interleave(at_rate, 1)  # For the plan and the governor to settle.
+    turns = interleave(at_rate, 2 * rounds)
     on_time = {name: _attainment(found) for name, found in turns.items()}
     steps = {name: [count for _, count in found] for name, found in turns.items()}
-    ones = [1] * len(steps[OURS])
+    ones = [1] * 2 * rounds
     rows = [
         [
             name,
@@ -191,6 +213,22 @@ def training(options: Options) -> None:
         for name in turns
     ]
     print(table([[f"{rate:.0f} requests a second", "on time, %", "steps a second"], *rows]))
-    for name in (OURS, WAITING):
-        _print_at_least(f"{name}: attainment", ratio_of_sums(on_time[name], on_time[best]), best)
-        _print_at_least(f"{name}: steps", ratio_of_sums(steps[name], steps[best]), best)
+    if {OURS, NATIVE_TRITON} <= arms.keys():
+        _print_at_least("requests on time", ratio_of_sums(on_time[OURS], on_time[NATIVE_TRITON]))
+        _print_at_least("steps", ratio_of_sums(steps[OURS], steps[NATIVE_TRITON]))
+
+
+def training(options: Options) -> None:
+    """At 0.7 of Triton's highest rate. MLServer, which holds far less, runs only if alone."""
+    if options.servers != {MLSERVER}:
+        options = replace(options, servers=options.servers - {MLSERVER})
+    with _servers(options) as running, ExitStack() as stack:
+        reference = next((name for name in running if name != OURS), OURS)
+        if not options.rates and reference not in _highest:
+            _search_once(options, [running[reference]], seed=1)
+        rates = options.rates or [0.7 * spread(_highest[reference]).value]
+        if not all(rates):
+            return print(f"{reference} held no rate.")
+        arms = {name: Trained(server, stack) for name, server in running.items()}
+        for rate in rates:
+            _train_beside(arms, rate, options.rounds)

@@ -2,7 +2,7 @@
 
 import random
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from harness.figures import Estimate
 
@@ -15,6 +15,19 @@ def interleave[Key, T](arms: Mapping[Key, Callable[[], T]], rounds: int) -> dict
         for key in shuffler.sample(list(arms), len(arms)):
             found[key].append(arms[key]())
     return found
+
+
+def in_turns[Key, T](arms: Mapping[Key, Iterator[T]]) -> dict[Key, T]:
+    """Advances the arms a step each in turn, until all have ended. Gives each one's last value."""
+    last: dict[Key, T] = {}
+    left = list(arms)
+    while left:
+        for key in list(left):
+            try:
+                last[key] = next(arms[key])
+            except StopIteration:
+                left.remove(key)
+    return {key: last[key] for key in arms}
 
 
 def spread(values: Sequence[float]) -> Estimate:

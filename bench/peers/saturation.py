@@ -5,10 +5,11 @@ from functools import partial
 
 from bench.peers import engine, servers, workloads
 from bench.peers.engine import CORES
+from bench.peers.options import MLSERVER, NATIVE_TRITON, OURS, PYTHON_TRITON, Options
 from bench.peers.rounds import interleave, ratio, spread
-from bench.peers.servers import OURS, Ours, Running, Settings
+from bench.peers.servers import Ours, Running, Settings
 from bench.peers.traffic import Flow, send
-from bench.peers.tuning import Options, tuned_engine, tuned_peers
+from bench.peers.tuning import tuned_engine, tuned_peers
 from harness.figures import print_target, table
 from harness.models import Model
 
@@ -16,15 +17,17 @@ TURN_S = 2
 SETTLE_S = 6  # For cotenant, which starts with no word of the rate.
 CLIENTS = (16, 64)  # For the image model and the text model.
 OVERLOAD_SLOS_MS = (300.0, 100.0)
+FOR_TRITON = [
+    Settings(CORES),
+    Settings(CORES, batch=8),
+    Settings(CORES, batch=32),
+    Settings(1, CORES, batch=16),
+]
 CANDIDATES = {
-    "Triton": [
-        Settings(CORES),
-        Settings(CORES, batch=8),
-        Settings(CORES, batch=32),
-        Settings(1, CORES, batch=16),
-    ],
+    NATIVE_TRITON: FOR_TRITON,
+    PYTHON_TRITON: FOR_TRITON,
     # It takes binary tensors only over gRPC.
-    "MLServer": [
+    MLSERVER: [
         Settings(CORES, transport="grpc"),
         Settings(CORES, batch=8, delay_us=5000, transport="grpc"),
         Settings(0, CORES, batch=8, delay_us=5000, transport="grpc"),
@@ -51,8 +54,9 @@ def compare_with_engine(
         for name, found in rates.items()
     ]
     print(table([[model.name, "requests a second", "of the engine's"], *rows]))
-    part = ratio(rates[OURS], rates["engine"])
-    print_target(part.value >= 0.95, f"{model.name}, {part.text()} of the engine's", "0.95")
+    if OURS in rates:
+        part = ratio(rates[OURS], rates["engine"])
+        print_target(part.value >= 0.95, f"{model.name}, {part.text()} of the engine's", "0.95")
     print()
 
 
@@ -62,13 +66,16 @@ def saturated(options: Options) -> None:
         form = tuned_engine(options, model)
         label = f"{model.name}, requests a second"
         peers = tuned_peers(options, label, [model], CANDIDATES, partial(_rate, flow))
-        with servers.together([*peers, servers.cotenant([model])]) as running:
+        with servers.together([*peers, *servers.cotenant_if_chosen(options, [model])]) as running:
             compare_with_engine(model, flow, form, running, options.rounds)
 
 
-def _overload(model: Model, clients: int, slo_ms: float, rounds: int) -> None:
+def _overload(options: Options, model: Model, clients: int, slo_ms: float) -> None:
     rejecting = [{"slo_ms": slo_ms, "late": "reject"}]
-    with servers.cotenant([model]) as plain, servers.cotenant([model], rejecting) as server:
+    with (
+        servers.cotenant(options, [model]) as plain,
+        servers.cotenant(options, [model], rejecting) as server,
+    ):
         closed = Flow(model, clients)
         capacity = send(plain, [closed], TURN_S, lead_s=SETTLE_S)[0].rate
         flood = Flow(model, 512, 2 * capacity, slo_ms)
@@ -77,7 +84,7 @@ def _overload(model: Model, clients: int, slo_ms: float, rounds: int) -> None:
             "capacity": lambda: _rate(closed, plain),
             "on time": lambda: send(server, [flood], TURN_S, lead_s=1)[0].on_time / TURN_S,
         }
-        rates = interleave(arms, rounds)
+        rates = interleave(arms, options.rounds)
     rows = [[name, spread(found).text(digits=1)] for name, found in rates.items()]
     print(table([[model.name, "a second"], ["offered", f"{flood.rate:.1f}"], *rows]))
     part = ratio(rates["on time"], rates["capacity"])
@@ -86,5 +93,7 @@ def _overload(model: Model, clients: int, slo_ms: float, rounds: int) -> None:
 
 
 def overload(options: Options) -> None:
+    if OURS not in options.servers:
+        return print(f"Only {OURS} has this section.")
     for case in zip(workloads.pretrained(), CLIENTS, OVERLOAD_SLOS_MS, strict=True):
-        _overload(*case, options.rounds)
+        _overload(options, *case)

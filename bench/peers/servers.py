@@ -15,13 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from bench.peers import engine
+from bench.peers.options import MLSERVER, NATIVE_TRITON, OURS, Options
 from harness.colocation import model_config
 from harness.models import Model
 from harness.ports import free_port
 from harness.product import ROOT, Server, datatype_of, wait_until
 
-OURS = "cotenant"
-PEERS = ("Triton", "MLServer")
 ENVIRONMENT = Path(os.environ.get("COTENANT_DEPS", ROOT / ".deps")) / "peers"
 ADAPTERS = Path(__file__).parent / "adapters"
 HOST = "127.0.0.1"
@@ -36,13 +35,17 @@ class Settings:
     batch: int = 1
     delay_us: int = 0  # For a batch to fill.
     spin: bool = True  # Whether the engine's threads spin between operators.
+    one_pool: bool = False  # Native Triton's models share their threads. It cannot stop spinning.
     transport: str = "http"  # Where a measure leaves it open.
+    http_threads: int = 0  # Triton's. 0 is one for each core.
     first: tuple["Settings", ...] = ()  # Triton's first models may each have their own instead.
 
     def __str__(self) -> str:
         threads = f"{self.threads} threads{'' if self.spin else ' that do not spin'}"
+        threads += " that all models share" if self.one_pool else ""
         waits = f" in {self.delay_us} us" if self.delay_us else ""
         own = f"{self.instances} x {threads}, batch {self.batch}{waits}, {self.transport}"
+        own += f" on {self.http_threads} threads" if self.http_threads else ""
         return "; ".join([*map(str, self.first), own])
 
     def engine(self, model: Model) -> dict[str, object]:
@@ -79,12 +82,18 @@ def _serving(name: str, config: Mapping[str, Any], **options: Any) -> Iterator[O
 
 
 def cotenant(
-    models: Sequence[Model], keys: Sequence[Mapping[str, Any]] = (), **sections: object
+    options: Options, models: Sequence[Model], keys: Sequence[Mapping[str, Any]] = ()
 ) -> AbstractContextManager[Ours]:
-    """With its defaults, but for each model's `keys` and the configuration's other `sections`."""
+    """With its defaults, but for each model's `keys`."""
     keys = keys or [{}] * len(models)
     config = {"models": [model_config(m, **own) for m, own in zip(models, keys, strict=True)]}
-    return _serving(OURS, sections | config)
+    return _serving(OURS, config, program=options.program)
+
+
+def cotenant_if_chosen(
+    options: Options, models: Sequence[Model], keys: Sequence[Mapping[str, Any]] = ()
+) -> list[AbstractContextManager[Running]]:
+    return [cotenant(options, models, keys)] if OURS in options.servers else []
 
 
 @contextmanager
@@ -96,44 +105,67 @@ def release(name: str, program: Path, model: Model) -> Iterator[Ours]:
             yield ours
 
 
-def _triton_command(running: Running, models: Sequence[Model], given: Settings) -> list[object]:
-    home = next(ENVIRONMENT.glob("lib/python3.12/site-packages/pytriton/tritonserver"))
-    backend = running.folder / "backends" / "python"
+def _python_backend(home: Path, backends: Path) -> Path:
+    backend = backends / "python"
     backend.mkdir(parents=True)
     for file in ("backends/python/libtriton_python.so", "python_backend_stubs/3.12/triton_*"):
         found = next(home.glob(file))
         (backend / found.name).symlink_to(found)
     for helper in (home / "backends/python").glob("*.py"):
         shutil.copy(helper, backend)
+    return backends
 
-    def spec(name: str, tensor: Any) -> str:
-        dims = list(tensor.shape[1:])
+
+def _write_triton_model(folder: Path, model: Model, settings: Settings, native: bool) -> None:
+    def spec(name: str, tensor: Any, shape: Sequence[int]) -> str:
+        dims = list(shape[1:])
         return f'{{ name: "{name}" data_type: TYPE_{datatype_of(tensor)} dims: {dims} }}'
 
-    for model, settings in zip(models, chain(given.first, repeat(given)), strict=False):
-        folder = running.folder / "models" / model.name
-        (folder / "1").mkdir(parents=True)
+    (folder / "1").mkdir(parents=True)
+    if native:
+        (folder / "1" / "model.onnx").symlink_to(model.path)
+        parameters = {"intra_op_thread_count": str(settings.threads), "inter_op_thread_count": "1"}
+    else:
         shutil.copy(ADAPTERS / "triton_model.py", folder / "1" / "model.py")
         shutil.copy(ADAPTERS / "ort_session.py", folder / "1")
-        opening = json.dumps(json.dumps(settings.engine(model)))
-        lines = [
-            f'backend: "python" max_batch_size: {settings.batch}',
-            *(f"input {spec(*named)}" for named in model.samples[0].items()),
-            f"output {spec(*engine.output_of(model))}",
-            f"instance_group {{ kind: KIND_CPU count: {settings.instances} }}",
-            f'parameters {{ key: "engine" value {{ string_value: {opening} }} }}',
-        ]
-        if settings.batch > 1:
-            lines += [f"dynamic_batching {{ max_queue_delay_microseconds: {settings.delay_us} }}"]
-        (folder / "config.pbtxt").write_text("\n".join(lines))
+        parameters = {"engine": json.dumps(settings.engine(model))}
+    lines = [
+        f'backend: "{"onnxruntime" if native else "python"}" max_batch_size: {settings.batch}',
+        *(f"input {spec(name, row, row.shape)}" for name, row in model.samples[0].items()),
+        f"output {spec(*engine.output_of(model), engine.output_dims(model))}",
+        f"instance_group {{ kind: KIND_CPU count: {settings.instances} }}",
+        *(
+            f'parameters {{ key: "{key}" value {{ string_value: {json.dumps(value)} }} }}'
+            for key, value in parameters.items()
+        ),
+    ]
+    if settings.batch > 1:
+        lines += [f"dynamic_batching {{ max_queue_delay_microseconds: {settings.delay_us} }}"]
+    (folder / "config.pbtxt").write_text("\n".join(lines))
+
+
+def _triton_command(
+    running: Running, models: Sequence[Model], given: Settings, native_backends: Path | None
+) -> list[object]:
+    home = next(ENVIRONMENT.glob("lib/python3.12/site-packages/pytriton/tritonserver"))
+    backends = native_backends or _python_backend(home, running.folder / "backends")
+    for model, settings in zip(models, chain(given.first, repeat(given)), strict=False):
+        folder = running.folder / "models" / model.name
+        _write_triton_model(folder, model, settings, native=native_backends is not None)
+    pool = [
+        "enable-global-threadpool=1",
+        f"intra_op_thread_count={given.threads}",
+        "inter_op_thread_count=1",
+    ]
     return [
         home / "bin" / "tritonserver",
         f"--model-repository={running.folder / 'models'}",
-        f"--backend-directory={backend.parent}",
+        f"--backend-directory={backends}",
+        *(f"--backend-config=onnxruntime,{key}" for key in pool if given.one_pool),
         "--disable-auto-complete-config",
         "--allow-metrics=false",
         "--exit-timeout-secs=0",
-        f"--http-thread-count={engine.CORES}",
+        f"--http-thread-count={given.http_threads or engine.CORES}",
         *(f"--{kind}-address={HOST}" for kind in running.ports),
         *(f"--{kind}-port={port}" for kind, port in running.ports.items()),
     ]
@@ -190,15 +222,20 @@ def _is_ready(port: int, model: Model) -> bool:
 
 
 @contextmanager
-def peer(name: str, models: Sequence[Model], settings: Settings) -> Iterator[Running]:
+def peer(
+    options: Options, name: str, models: Sequence[Model], settings: Settings
+) -> Iterator[Running]:
     with tempfile.TemporaryDirectory() as folder:
         running = Running(name, Path(folder), _free_ports(), settings.transport)
-        command_for = _triton_command if name.startswith("Triton") else _mlserver_command
-        command = [str(word) for word in command_for(running, models, settings)]
+        if name == MLSERVER:
+            command = _mlserver_command(running, models, settings)
+        else:
+            backends = options.triton_backends if name == NATIVE_TRITON else None
+            command = _triton_command(running, models, settings, backends)
         log = running.folder / "server.log"
         with log.open("w") as out:
             process = subprocess.Popen(
-                command,
+                [str(word) for word in command],
                 cwd=folder,
                 env=_peer_environment(),
                 stdin=subprocess.DEVNULL,

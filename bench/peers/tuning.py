@@ -3,22 +3,16 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from bench.peers import engine, servers
+from bench.peers.options import Options
 from bench.peers.rounds import interleave, spread
 from bench.peers.servers import Running, Settings
 from harness.models import Model
 
 RECORD = Path(__file__).with_name("sweep.json")
-
-
-@dataclass(frozen=True)
-class Options:
-    rounds: int
-    tune: bool
 
 
 def _best[T](
@@ -58,13 +52,14 @@ def tuned_peers(
     candidates: dict[str, list[Settings]],
     score: Callable[[Running], float],
 ) -> list[AbstractContextManager[Running]]:
-    """Each peer at the best of its candidates, ready to be started."""
+    """Each chosen peer at the best of its candidates, ready to be started."""
 
     def settings_of(name: str) -> Settings:
         def attempt(settings: Settings) -> float:
-            with servers.peer(name, models, settings) as running:
+            with servers.peer(options, name, models, settings) as running:
                 return score(running)
 
         return _best(options, measure, name, candidates[name], attempt)
 
-    return [servers.peer(name, models, settings_of(name)) for name in candidates]
+    chosen = [name for name in candidates if name in options.servers]
+    return [servers.peer(options, name, models, settings_of(name)) for name in chosen]

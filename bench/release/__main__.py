@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from bench.peers import saturation, servers, small, workloads
+from bench.peers.options import OURS, Options
 from bench.peers.rounds import interleave, ratio, spread
-from bench.peers.servers import OURS, Running
+from bench.peers.servers import Running
 from bench.peers.traffic import Flow, send
-from bench.peers.tuning import Options, tuned_engine
+from bench.peers.tuning import tuned_engine
 from harness.figures import print_target, table
 from harness.models import Model
 from harness.product import COTENANT, unwind_on_termination
@@ -55,7 +56,7 @@ def latency(programs: Programs, rounds: int) -> None:
 
 def saturated(programs: Programs, rounds: int) -> None:
     for model, clients in zip(workloads.pretrained(), saturation.CLIENTS, strict=True):
-        form = tuned_engine(Options(rounds, tune=False), model)
+        form = tuned_engine(Options(rounds), model)
         with _serving(programs, model) as running:
             saturation.compare_with_engine(model, Flow(model, clients), form, running, rounds)
 
