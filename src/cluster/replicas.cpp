@@ -18,11 +18,11 @@ std::string message_of(const std::exception_ptr& failure) {
   return "";
 }
 
-std::vector<ProfileRow> profile_in(const PlanState& plan, const std::string& model) {
-  std::vector<ProfileRow> rows =
-      plan.input ? plan.input->profiles.rows() : std::vector<ProfileRow>();
-  std::erase_if(rows, [&](const ProfileRow& row) { return row.model != model; });
-  return rows;
+void report_profile(const PlanState& plan, const std::string& model, ModelReport& report) {
+  const Profiles profiles = plan.input ? plan.input->profiles : Profiles();
+  report.profile = profiles.rows();
+  std::erase_if(report.profile, [&](const ProfileRow& row) { return row.model != model; });
+  report.mix = profiles.has_mix(model) ? profiles.mix(model) : RequestMix();
 }
 
 bool is_over(const std::future<std::string>& loading) {
@@ -64,7 +64,7 @@ void Replicas::keep(LocalReplica& local, const ModelPlacement& placement, int sh
       local.loaded_revision = local.loading_revision;
       local.loaded_source = local.loading_source;
       local.left_over = false;
-      report.profile = profile_in(service_.plan(), placement.model);
+      report_profile(service_.plan(), placement.model, report);
     }
   }
   if (local.loaded_revision == placement.revision) local.left_over = false;

@@ -1,9 +1,11 @@
 #include "cluster/resources.h"
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "policy/request_mix.h"
 #include "util/error.h"
 #include "util/json.h"
 #include "util/text.h"
@@ -122,15 +124,47 @@ Json row_json(const ProfileRow& row) {
                {"latencyMs", row.latency_ms}};
   if (!row.device.empty()) json["device"] = row.device;
   if (row.memory_mib) json["memoryMib"] = *row.memory_mib;
+  if (!row.shape.empty()) json["shape"] = row.shape;
+  if (row.spread) json["spread"] = *row.spread;
+  if (row.launch_ms) json["launchMs"] = *row.launch_ms;
   return json;
 }
 
 ProfileRow read_row(const Json& row) {
+  const auto stated = [&](const char* key, double most) {
+    return row.contains(key) ? std::optional(within(row, key, 0.0, most)) : std::nullopt;
+  };
   return {.device = text(row, "device"),
+          .shape = text(row, "shape"),
           .size = {within(row, "units", 1, 4096), within(row, "streams", 1, 4096)},
           .batch = within(row, "batch", 1, 1 << 20),
           .latency_ms = within(row, "latencyMs", 1e-9, 1e12),
-          .memory_mib = field<double>(row, "memoryMib")};
+          .memory_mib = field<double>(row, "memoryMib"),
+          .spread = stated("spread", 100),
+          .launch_ms = stated("launchMs", 1e12)};
+}
+
+// Shapes are numbered from 0, since Kubernetes holds no whole number of 64 unsigned bits.
+Json mix_json(const RequestMix& mix) {
+  Json kinds = Json::array();
+  std::map<uint64_t, size_t> groups;
+  for (const RequestKind& kind : mix) {
+    kinds.push_back({{"rows", kind.rows},
+                     {"size", kind.size},
+                     {"group", groups.try_emplace(kind.shape, groups.size()).first->second},
+                     {"share", kind.share}});
+  }
+  return kinds;
+}
+
+RequestMix read_mix(const Json& kinds) {
+  RequestMix mix;
+  for (const Json& kind : kinds) {
+    mix.push_back({within(kind, "rows", 1, INT_MAX), within(kind, "size", 1e-18, 1e18),
+                   static_cast<uint64_t>(within(kind, "group", 0, INT_MAX)),
+                   within(kind, "share", 0.0, 1.0)});
+  }
+  return summarize_mix(std::move(mix));
 }
 
 FileIdentity content_in(const std::string& description) {
@@ -265,6 +299,7 @@ NodeReport read_report(const Json& object) {
              .drift = std::max(1.0, within(entry, "drift", 0.0, 1e9))};
     model.content = content_in(model.description);
     for (const Json& row : part(entry, "profile")) model.profile.push_back(read_row(row));
+    model.mix = read_mix(part(entry, "mix"));
   }
   for (const Json& entry : part(status, "traffic")) {
     report.traffic[text(entry, "model")] = {within(entry, "offered", 0.0, 1e9),
@@ -287,7 +322,8 @@ Json report_patch(const NodeReport& report) {
                       {"serving", model.serving},
                       {"description", model.description},
                       {"drift", model.drift},
-                      {"profile", profile}});
+                      {"profile", profile},
+                      {"mix", mix_json(model.mix)}});
   }
   Json traffic = Json::array();
   for (const auto& [name, rates] : report.traffic) {

@@ -44,6 +44,14 @@ TensorSpec spec_of(std::string_view name, Json value, const std::string& field) 
   return spec;
 }
 
+std::vector<TensorSpec> specs_of(simdjson::dom::object request, const std::string& field) {
+  std::vector<TensorSpec> specs;
+  for (const auto [name, value] : request) {
+    specs.push_back(spec_of(name, value, fmt::format("{}.{}", field, name)));
+  }
+  return specs;
+}
+
 }  // namespace
 
 std::vector<TensorSpec> sampled_inputs(const std::filesystem::path& file) {
@@ -53,11 +61,31 @@ std::vector<TensorSpec> sampled_inputs(const std::filesystem::path& file) {
   if (request.is_array()) request = request.at(0);
   simdjson::dom::object members;
   if (request.get(members) != simdjson::SUCCESS) return {};
-  std::vector<TensorSpec> specs;
-  for (const auto [name, value] : members) {
-    specs.push_back(spec_of(name, value, fmt::format("{}: data[0].{}", file.string(), name)));
+  return specs_of(members, file.string() + ": data[0]");
+}
+
+std::vector<std::vector<TensorSpec>> sampled_requests(const std::filesystem::path& file) {
+  simdjson::dom::parser parser;
+  const std::string text = read_text_file(file);
+  simdjson::dom::array entries;
+  if (parser.parse(text)["data"].get(entries) != simdjson::SUCCESS) {
+    throw InputError(R"({}: expected {{"data": [{{"INPUT": [...]}}, ...]}})", file.string());
   }
-  return specs;
+  std::vector<std::vector<TensorSpec>> requests;
+  size_t index = 0;
+  for (const Json entry : entries) {
+    const std::string field = fmt::format("{}: data[{}]", file.string(), index++);
+    const auto add = [&](Json request) {
+      if (!request.is_object()) throw InputError("{}: expected an object of inputs", field);
+      requests.push_back(specs_of(request.get_object().value_unsafe(), field));
+    };
+    if (simdjson::dom::array steps; entry.get(steps) == simdjson::SUCCESS) {
+      for (const Json step : steps) add(step);
+    } else {
+      add(entry);
+    }
+  }
+  return requests;
 }
 
 }  // namespace cotenant::codecs

@@ -13,4 +13,7 @@ namespace cotenant::codecs {
 // explains.
 std::vector<TensorSpec> sampled_inputs(const std::filesystem::path& file);
 
+// The same for each of the file's requests. Throws InputError if the file has another form.
+std::vector<std::vector<TensorSpec>> sampled_requests(const std::filesystem::path& file);
+
 }  // namespace cotenant::codecs

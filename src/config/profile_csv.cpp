@@ -3,10 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "config/table.h"
+#include "policy/request_mix.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -17,13 +20,18 @@ constexpr double kMostLatencyMs = 1e9;
 constexpr int kMostUnits = 1 << 20;
 constexpr int kMostStreams = 1024;
 constexpr int kMostBatch = 1 << 20;
+constexpr double kMostSpread = 100;
+constexpr double kMostElements = 1e18;
 constexpr size_t kRequiredColumns = 4;
+// Stands for a row of size 1 where no shape is stated.
+constexpr double kNominalElements = 1000;
 
-const std::vector<std::string> kColumns = {"model",   "units",     "batch",       "latency_ms",
-                                           "streams", "device",    "shape",       "memory_mib",
-                                           "l2_util", "dram_util", "device_kind", "noisy"};
+const std::vector<std::string> kColumns = {
+    "model",  "units",      "batch",     "latency_ms", "streams",     "device",
+    "shape",  "memory_mib", "l2_util",   "dram_util",  "device_kind", "noisy",
+    "spread", "launch_ms",  "mix_share", "mix_rows",   "mix_shape",   "mix_group"};
 
-// In the order of kColumns.
+// In the order of kColumns, up to those of the mix.
 std::vector<std::string> cells_of(const ProfileEntry& entry) {
   const ProfileRow& row = entry.row;
   const std::string kind =
@@ -42,7 +50,87 @@ std::vector<std::string> cells_of(const ProfileEntry& entry) {
           optional(row.l2_util),
           optional(row.dram_util),
           kind,
-          entry.noisy ? "true" : ""};
+          entry.noisy ? "true" : "",
+          optional(row.spread),
+          optional(row.launch_ms)};
+}
+
+// The rest of kColumns, for each kind. Groups are named only if shapes do not say who can join.
+std::vector<std::vector<std::string>> mix_cells_of(const std::vector<RequestKind>& kinds) {
+  const auto shape_of = [](const RequestKind& kind) {
+    return kind.size > 0 ? fmt::format("{:.0f}", std::max(kind.size, 1.0)) : "";
+  };
+  std::map<uint64_t, size_t> groups;
+  std::set<std::string> shapes;
+  std::set<std::pair<uint64_t, std::string>> both;
+  for (const RequestKind& kind : kinds) {
+    groups.try_emplace(kind.shape, groups.size() + 1);
+    shapes.insert(shape_of(kind));
+    both.emplace(kind.shape, shape_of(kind));
+  }
+  const bool needs_groups = both.size() != groups.size() || both.size() != shapes.size();
+  std::vector<std::vector<std::string>> cells;
+  cells.reserve(kinds.size());
+  for (const RequestKind& kind : kinds) {
+    cells.push_back({fmt::format("{:.4g}", kind.share), fmt::to_string(kind.rows), shape_of(kind),
+                     needs_groups ? fmt::to_string(groups[kind.shape]) : ""});
+  }
+  return cells;
+}
+
+// Reads the kind of request that a line may state beside its measurement, or in place of one.
+class MixReader {
+ public:
+  explicit MixReader(const Table& table)
+      : table_(table),
+        share_(table.find_column("mix_share")),
+        rows_(table.find_column("mix_rows")),
+        shape_(table.find_column("mix_shape")),
+        group_(table.find_column("mix_group")) {}
+
+  std::optional<RequestKind> read() {
+    if (table_.blank(share_) && table_.blank(rows_) && table_.blank(shape_)) return std::nullopt;
+    RequestKind kind{.size = 0, .share = table_.fraction(table_.column("mix_share"))};
+    if (!table_.blank(rows_)) kind.rows = table_.integer(rows_, 1, kMostBatch);
+    const std::string shape(table_.blank(shape_) ? "" : table_.text(shape_));
+    kind.size = shape_elements(shape);
+    if (!shape.empty() && (kind.size <= 0 || kind.size > kMostElements)) {
+      table_.fail(shape_, fmt::format("expected a shape such as 3x224x224 or 12+12, found '{:.40}'",
+                                      printable(shape)));
+    }
+    const bool has_group = !table_.blank(group_);
+    const std::pair name(has_group, has_group ? std::string(table_.text(group_)) : shape);
+    kind.shape = numbers_.try_emplace(name, numbers_.size()).first->second;
+    return kind;
+  }
+
+ private:
+  const Table& table_;
+  Column share_;
+  Column rows_;
+  Column shape_;
+  Column group_;
+  std::map<std::pair<bool, std::string>, uint64_t> numbers_;  // Of groups, and of shapes.
+};
+
+// A model that is profiled only at batch 1 runs a request of several rows as one larger row.
+void add_mixes(const ProfileFile& file, Profiles& profiles) {
+  std::set<std::string> batching;
+  for (const ProfileEntry& entry : file.entries) {
+    if (entry.row.batch > 1) batching.insert(entry.row.model);
+  }
+  for (auto [model, kinds] : file.requests) {
+    const double largest = profiles.largest_elements(model);
+    const double unstated = largest > 0 ? largest : kNominalElements;
+    for (RequestKind& kind : kinds) {
+      if (kind.size == 0) kind.size = unstated;
+    }
+    RequestMix mix = mix_relative_to(std::move(kinds), largest);
+    for (RequestKind& kind : mix) {
+      if (!batching.contains(model)) kind.size *= std::exchange(kind.rows, 1);
+    }
+    profiles.set_mix(model, std::move(mix));
+  }
 }
 
 std::optional<DeviceKind> kind_named(std::string_view name) {
@@ -82,7 +170,7 @@ bool ProfileEntry::is_foreign_to(DeviceKind kind) const {
          (kind == DeviceKind::kA100Mig && row.device.find("A100") == std::string::npos);
 }
 
-std::vector<ProfileEntry> read_profile_entries(const std::filesystem::path& path) {
+ProfileFile read_profile_file(const std::filesystem::path& path) {
   Table table(path, kColumns);
   const Column model = table.column("model");
   const Column units = table.column("units");
@@ -96,16 +184,24 @@ std::vector<ProfileEntry> read_profile_entries(const std::filesystem::path& path
   const Column dram = table.find_column("dram_util");
   const Column kind = table.find_column("device_kind");
   const Column noisy = table.find_column("noisy");
+  const Column spread = table.find_column("spread");
+  const Column launch = table.find_column("launch_ms");
 
-  std::vector<ProfileEntry> entries;
+  ProfileFile file;
   NearNames names;
+  MixReader mix(table);
   while (table.next()) {
-    ProfileEntry& entry = entries.emplace_back();
+    const std::string name(table.name(model));
+    names.note(name, table);
+    if (const std::optional<RequestKind> request = mix.read()) {
+      file.requests[name].push_back(*request);
+      if (table.blank(units) && table.blank(batch) && table.blank(latency)) continue;
+    }
+    ProfileEntry& entry = file.entries.emplace_back();
     entry.device_kind = kind_named(table.text(kind));
     entry.noisy = lowercase(table.text(noisy)) == "true";
     ProfileRow& row = entry.row;
-    row.model = table.name(model);
-    names.note(row.model, table);
+    row.model = name;
     row.device = table.text(device);
     row.shape = table.text(shape);
     row.size.units = table.integer(units, 1, kMostUnits);
@@ -115,27 +211,35 @@ std::vector<ProfileEntry> read_profile_entries(const std::filesystem::path& path
     if (!table.blank(memory)) row.memory_mib = table.number(memory, 0);
     if (!table.blank(l2)) row.l2_util = table.fraction(l2);
     if (!table.blank(dram)) row.dram_util = table.fraction(dram);
+    if (!table.blank(spread)) {
+      row.spread = table.text(spread).ends_with('%') ? table.fraction(spread)
+                                                     : table.number(spread, 0, kMostSpread);
+    }
+    if (!table.blank(launch)) row.launch_ms = table.number(launch, 0, row.latency_ms);
   }
-  return entries;
+  return file;
 }
 
 std::vector<ProfileRow> read_profile_rows(const std::filesystem::path& path) {
   std::vector<ProfileRow> rows;
-  for (ProfileEntry& entry : read_profile_entries(path)) rows.push_back(std::move(entry.row));
+  ProfileFile file = read_profile_file(path);
+  rows.reserve(file.entries.size());
+  for (ProfileEntry& entry : file.entries) rows.push_back(std::move(entry.row));
   return rows;
 }
 
 Profiles read_profiles(const std::filesystem::path& path) {
   Profiles profiles;
-  for (const ProfileRow& row : read_profile_rows(path)) profiles.add(row);
+  const ProfileFile file = read_profile_file(path);
+  for (const ProfileEntry& entry : file.entries) profiles.add(entry.row);
+  add_mixes(file, profiles);
   return profiles;
 }
 
-Profiles profiles_for(const std::vector<ProfileEntry>& entries,
-                      const std::vector<DeviceSpec>& devices) {
+Profiles profiles_for(const ProfileFile& file, const std::vector<DeviceSpec>& devices) {
   Profiles profiles;
   std::set<std::string> noisy;
-  for (const ProfileEntry& entry : entries) {
+  for (const ProfileEntry& entry : file.entries) {
     const auto may_use = [&](const DeviceSpec& device) {
       return (!device.name.empty() && device.name == entry.row.device) ||
              !entry.is_foreign_to(device.kind);
@@ -144,6 +248,7 @@ Profiles profiles_for(const std::vector<ProfileEntry>& entries,
     profiles.add(entry.row);
     if (entry.noisy) noisy.insert(entry.row.model);
   }
+  add_mixes(file, profiles);
   if (!noisy.empty()) {
     log::warn(
         "the profile of {} is marked noisy: other programs were using the device. Measure it again "
@@ -154,15 +259,44 @@ Profiles profiles_for(const std::vector<ProfileEntry>& entries,
 }
 
 std::string format_profile_csv(const std::vector<ProfileRow>& rows) {
-  std::vector<ProfileEntry> entries;
-  entries.reserve(rows.size());
-  for (const ProfileRow& row : rows) entries.push_back({row});
-  return format_profile_entries(entries);
+  ProfileFile file;
+  for (const ProfileRow& row : rows) file.entries.push_back({row});
+  return format_profile_file(file);
 }
 
-std::string format_profile_entries(const std::vector<ProfileEntry>& entries) {
+std::string format_profiles(const Profiles& profiles) {
+  ProfileFile file;
+  for (const ProfileRow& row : profiles.rows()) file.entries.push_back({row});
+  for (const std::string& model : profiles.models()) {
+    if (!profiles.has_mix(model)) continue;
+    const double largest = profiles.largest_elements(model);
+    for (RequestKind& kind : file.requests[model] = profiles.mix(model)) {
+      kind.size *= largest > 0 ? largest : kNominalElements;
+    }
+  }
+  return format_profile_file(file);
+}
+
+std::string format_profile_file(const ProfileFile& file) {
+  std::map<std::string, size_t> entries_left;
+  for (const ProfileEntry& entry : file.entries) ++entries_left[entry.row.model];
+  std::map<std::string, std::vector<std::vector<std::string>>> kinds_left;  // The next is last.
+  for (const auto& [model, kinds] : file.requests) {
+    std::ranges::reverse(kinds_left[model] = mix_cells_of(kinds));
+  }
   std::vector<std::vector<std::string>> lines = {kColumns};
-  for (const ProfileEntry& entry : entries) lines.push_back(cells_of(entry));
+  for (const ProfileEntry& entry : file.entries) {
+    auto& kinds = kinds_left[entry.row.model];
+    const bool is_last = --entries_left[entry.row.model] == 0;
+    do {
+      std::vector<std::string>& line = lines.emplace_back(cells_of(entry));
+      if (!kinds.empty()) {
+        line.insert(line.end(), kinds.back().begin(), kinds.back().end());
+        kinds.pop_back();
+      }
+      line.resize(kColumns.size());
+    } while (is_last && !kinds.empty());
+  }
   for (size_t c = kColumns.size(); c-- > kRequiredColumns;) {
     const auto is_empty = [c](const auto& line) { return line[c].empty(); };
     if (!std::all_of(lines.begin() + 1, lines.end(), is_empty)) continue;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,18 +21,26 @@ struct ProfileEntry {
   bool is_foreign_to(DeviceKind kind) const;
 };
 
+struct ProfileFile {
+  std::vector<ProfileEntry> entries;
+
+  // By model. Here a kind's `size` is a row's input elements, or 0 for the largest profiled shape.
+  std::map<std::string, std::vector<RequestKind>> requests;
+};
+
 // These throw InputError, naming the line and the column.
-std::vector<ProfileEntry> read_profile_entries(const std::filesystem::path& path);
+ProfileFile read_profile_file(const std::filesystem::path& path);
 std::vector<ProfileRow> read_profile_rows(const std::filesystem::path& path);
 Profiles read_profiles(const std::filesystem::path& path);
 
 // Without the rows that are foreign to every one of the devices, unless one names them. It warns of
 // noisy rows.
-Profiles profiles_for(const std::vector<ProfileEntry>& entries,
-                      const std::vector<DeviceSpec>& devices);
+Profiles profiles_for(const ProfileFile& file, const std::vector<DeviceSpec>& devices);
 
-// The file's content. Of the optional columns it has those that some row uses.
-std::string format_profile_entries(const std::vector<ProfileEntry>& entries);
+// The file's content. Of the optional columns it has those that some row uses. Every line is a
+// whole measurement, so a model's last is repeated if it has fewer of those than kinds of request.
+std::string format_profile_file(const ProfileFile& file);
 std::string format_profile_csv(const std::vector<ProfileRow>& rows);
+std::string format_profiles(const Profiles& profiles);
 
 }  // namespace cotenant

@@ -7,7 +7,7 @@
 
 namespace cotenant {
 
-// Without `max_batch`, no larger batch is measured or planned.
+// Without `max_batch`, no larger batch is measured or planned, unless a sample has more rows.
 inline constexpr int kUsualLargestBatch = 32;
 
 // A model that has been opened, and has run on `sample`.

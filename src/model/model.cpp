@@ -1,17 +1,15 @@
 #include "model/model.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "codecs/sampled_inputs.h"
-#include "model/samples.h"
 #include "model/seating.h"
 #include "model/snapshot/engine_choice.h"
 #include "model/snapshot/operator_library.h"
 #include "model/snapshot/snapshot.h"
 #include "model/time_limits.h"
 #include "model/trial_session.h"
+#include "policy/request_mix.h"
 #include "tensor/scattered.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -75,9 +73,10 @@ void Model::try_out(TrialSession& trial) {
   if (interface_.fixed_rows() > 1) reopen(trial, interface_.fixed_rows());
 
   index_ranges_ = trial.info().index_ranges;
-  if (auto sample = find_sample(config_, inputs_to_sample(signature().inputs, own),
-                                std::vector(trial.info().examples), trial.runner())) {
-    sample_ = *std::move(sample);
+  const auto samples = find_samples(config_, inputs_to_sample(signature().inputs, own),
+                                    std::vector(trial.info().examples), trial.runner());
+  if (!samples.empty()) {
+    sample_ = samples[samples.size() / 2];
     has_sample_ = true;
     const OpenedModel opened{config_, own, interface_, sample_, trial.runner(), trial.prover()};
     decide_filling(opened, trial);
@@ -89,6 +88,8 @@ void Model::try_out(TrialSession& trial) {
     log::warn("{}: pad: model '{}' is not batched, so this has no effect",
               config_.pad->origin.text(), name());
   }
+  if (!config_.sample_inputs.empty()) study_samples(samples, trial.runner());
+  if (has_sample_ && timed_samples_.empty()) timed_samples_ = {{sample_, sample_shape(), true}};
   file_.skips_analysis = !trial.info().runs_need_analysis;
 }
 
@@ -186,20 +187,28 @@ int Model::max_batch_size() const {
   return config_.spec.max_batch > 0 ? config_.spec.max_batch : kUsualLargestBatch;
 }
 
-std::vector<Tensor> Model::sample(int rows) const {
-  return interface_.to_model(
-      batches() ? join_inputs(std::vector<const std::vector<Tensor>*>(rows, &sample_)) : sample_);
+void Model::study_samples(const std::vector<std::vector<Tensor>>& samples, const Runner& run) {
+  std::vector<TimedSample> candidates;
+  for (const std::vector<Tensor>& sample : samples) {
+    const Fit fit = fit_of(sample);
+    // A request that must run alone has a key that no other has.
+    const uint64_t lone_key =
+        batches() ? sampled_requests_.size() : static_cast<uint64_t>(fit.row_elements);
+    sampled_requests_.push_back(
+        {fit.rows, std::max(fit.row_elements, 1.0), fit.can_join ? fit.key : lone_key});
+    if (fit.can_join != batches() || fit.row_elements == 0) continue;
+    std::string shape = shape_text(padding_ ? padding_->outline(sample) : sample, batches());
+    // A request that is filled up with rows has more elements than its shape.
+    if (shape_elements(shape) != fit.row_elements) continue;
+    candidates.push_back({batches() ? first_row(sample) : sample, std::move(shape)});
+  }
+  sampled_requests_ = summarize_mix(std::move(sampled_requests_));
+  timed_samples_ = choose_timed_samples(std::move(candidates), config_, run);
 }
 
-std::string Model::sample_shape() const {
-  std::vector<std::string> inputs;
-  for (const Tensor& input : sample_) {
-    const auto first = input.shape.begin() + (batches() ? 1 : 0);
-    inputs.push_back(first == input.shape.end()
-                         ? "1"
-                         : fmt::format("{}", fmt::join(first, input.shape.end(), "x")));
-  }
-  return fmt::format("{}", fmt::join(inputs, "+"));
+std::vector<Tensor> Model::batch_of(const std::vector<Tensor>& row, int rows) const {
+  return interface_.to_model(
+      batches() ? join_inputs(std::vector<const std::vector<Tensor>*>(rows, &row)) : row);
 }
 
 Model::Fit Model::fit_of(const std::vector<Tensor>& inputs) const {

@@ -9,6 +9,8 @@
 #include "model/interface.h"
 #include "model/joining.h"
 #include "model/padding.h"
+#include "model/samples.h"
+#include "policy/profile.h"
 
 namespace cotenant {
 
@@ -67,10 +69,17 @@ class Model {
   bool has_sample() const { return has_sample_; }
 
   // A typical request, repeated to `rows`, as a session takes it.
-  std::vector<Tensor> sample(int rows) const;
+  std::vector<Tensor> sample(int rows) const { return batch_of(sample_, rows); }
+  std::vector<Tensor> batch_of(const std::vector<Tensor>& row, int rows) const;
 
   // As ProfileRow::shape.
-  std::string sample_shape() const;
+  std::string sample_shape() const { return shape_text(sample_, batches()); }
+
+  // By rising shape. Empty without a sample.
+  const std::vector<TimedSample>& timed_samples() const { return timed_samples_; }
+
+  // The mix of its `sample_inputs`, with sizes in elements. Empty without those.
+  const std::vector<RequestKind>& sampled_requests() const { return sampled_requests_; }
 
   // How a request goes into a batch.
   struct Fit {
@@ -109,6 +118,7 @@ class Model {
   std::optional<int> declared_max_batch_size() const;
   void decide_filling(const OpenedModel& opened, TrialSession& trial);
   void decide_joining(const OpenedModel& opened);
+  void study_samples(const std::vector<std::vector<Tensor>>& samples, const Runner& run);
 
   ModelConfig config_;
   std::shared_ptr<const Snapshot> snapshot_;
@@ -121,6 +131,8 @@ class Model {
   std::vector<std::string> dropped_outputs_;
   std::vector<Tensor> sample_;
   bool has_sample_ = false;
+  std::vector<TimedSample> timed_samples_;
+  std::vector<RequestKind> sampled_requests_;
   Joining joining_;
   std::vector<IndexRange> index_ranges_;
   std::optional<Padding> padding_;

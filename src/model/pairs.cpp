@@ -41,10 +41,19 @@ std::vector<PairRow> measure_pairs(const Models& models, const DeviceConfig& dev
       log::info("{} beside {}: profiling", models[a]->name(), models[b]->name());
       std::vector<TimedStream> streams = {stream_at(*models[a], 0), stream_at(*models[b], units)};
       for (const int batch : {1, kLargestBatch}) {
-        for (TimedStream& stream : streams) stream.batch = stream.model->batches() ? batch : 1;
-        const std::vector<Timing> timings = time_streams(streams, 3, kLeastTime);
+        const auto rows_of = [&](const Model& model) { return model.batches() ? batch : 1; };
+        for (TimedStream& stream : streams) {
+          const Model& model = *stream.model;
+          stream.batches = {model.batch_of(model.timed_samples().back().inputs, rows_of(model))};
+        }
+        warm_streams(streams);
+        const std::vector<std::vector<Timing>> timings = time_streams(streams, 3, kLeastTime);
         const auto side = [&](int i) {
-          return PairSide{streams[i].model->name(), units, streams[i].batch, timings[i].typical_ms};
+          const Model& model = *streams[i].model;
+          const Timing& timing = timings[i].front();
+          return PairSide{model.name(), units, rows_of(model),
+                          mean_of(timing.runs_ms) +
+                              front_process_ms(model, device, rows_of(model), timing.bytes)};
         };
         rows.push_back({side(0), side(1), device.spec.name});
       }

@@ -34,9 +34,8 @@ fs::path seal_of(fs::path entry) { return entry.replace_extension(".sum"); }
 
 CachedProfile::CachedProfile(const Model& model, const std::string& conditions) {
   static const std::string processor = processor_identity();
-  const std::string key =
-      fmt::format("{}|{}|{}|{}|{}|{}", model.digest(), model.engine_options(),
-                  model.engine_identity(), processor, model.sample_shape(), conditions);
+  const std::string key = fmt::format("{}|{}|{}|{}|{}", model.digest(), model.engine_options(),
+                                      model.engine_identity(), processor, conditions);
   file_ = cache_folder() / "profiles" / fmt::format("{:016x}.csv", digest(key));
 }
 

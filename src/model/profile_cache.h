@@ -10,7 +10,7 @@ namespace cotenant {
 
 // One model's measurements on one device, kept between runs in $COTENANT_CACHE, or else in the
 // user's cache folder. An entry is found by the model file's content, the engine's release, the
-// processor, the sample's shape and `conditions`, which name any GPU.
+// processor and `conditions`, which name what was timed and any GPU.
 class CachedProfile {
  public:
   CachedProfile(const Model& model, const std::string& conditions);

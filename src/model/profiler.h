@@ -14,7 +14,10 @@ namespace cotenant {
 // have two streams as well as one.
 std::vector<SliceSize> sizes_to_profile(const DeviceSpec& device);
 
-// Finds models' latency and memory by batch and slice size, on one device.
+// All that a model's samples and settings decide about what is timed.
+std::string what_is_timed(const Model& model);
+
+// Finds models' latency and memory by batch size, input shape and slice size, on one device.
 class Profiler {
  public:
   // Called with true before the first measurement, to have jobs paused, and with false at the end.
@@ -38,20 +41,14 @@ class Profiler {
   Measurement measure(const Model& model);
 
  private:
-  struct Measured {
-    std::vector<ProfileRow> rows;
-    double launch_ms;  // Of one row on one stream. On a small slice it may include waiting.
-  };
-
   bool wait_until_idle();
-  int largest_batch(const Model& model) const;
   std::string conditions(const Model& model) const;
   Measurement measure_all_sizes(const Model& model);
-  Measured measure_size(const Model& model, SliceSize size) const;
   std::vector<ProfileRow> estimate(const Model& model) const;
   std::vector<ProfileRow> estimate_on_gpu(const Model& model) const;
   bool on_gpu() const { return device_.spec.kind == DeviceKind::kCuda; }
-  std::vector<ProfileRow> labelled(std::vector<ProfileRow> rows, const Model& model) const;
+  std::vector<ProfileRow> labelled(std::vector<ProfileRow> rows, const Model& model,
+                                   std::optional<double> launch_ms = std::nullopt) const;
 
   const DeviceConfig& device_;
   Hold hold_;

@@ -1,1 +1,2 @@
-cotenant_library(planning PUBLIC cotenant::config cotenant::planner PRIVATE cotenant::device)
+cotenant_library(planning PUBLIC cotenant::config cotenant::planner
+  PRIVATE cotenant::codecs cotenant::device)

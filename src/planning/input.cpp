@@ -10,6 +10,7 @@
 #include "config/plan_json.h"
 #include "config/profile_csv.h"
 #include "device/resolve.h"
+#include "planning/sampled_mix.h"
 #include "policy/planner/budgets.h"
 #include "policy/planner/forecast.h"
 #include "util/log.h"
@@ -69,13 +70,14 @@ PlanInput read_plan_input(Config config) {
                      config.file.string());
   }
   resolve_devices(config);
-  const std::vector<ProfileEntry> entries = read_profile_entries(config.profiles);
+  const ProfileFile file = read_profile_file(config.profiles);
   PlanInput input{.policy = config.planning.policy};
   for (const DeviceConfig& device : config.devices) input.devices.push_back(device.spec);
-  name_by_kind(input.devices, entries);
-  input.profiles = profiles_for(entries, input.devices);
+  name_by_kind(input.devices, file.entries);
+  input.profiles = profiles_for(file, input.devices);
   for (const ModelConfig& model : config.models) {
-    check_profiled(config, model, entries, input);
+    check_profiled(config, model, file.entries, input);
+    add_sampled_mix(model, input.profiles);
     ModelSpec& spec = input.models.emplace_back(model.spec);
     if (!model.arrivals.empty()) spec.arrivals = read_arrivals(model.arrivals, spec.name);
   }

@@ -16,6 +16,7 @@ struct ServedVersion {
   Description description;
   std::shared_ptr<Model> model;
   std::vector<ProfileRow> profile;
+  RequestMix mix;                // Empty if none is known.
   uint64_t same_timings_as = 0;  // The id of the model whose profile it took over, if any.
   std::shared_ptr<Queue> upstream;
 };

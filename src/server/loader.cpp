@@ -7,6 +7,7 @@
 #include "executor/remote/remote_executor.h"
 #include "model/snapshot/snapshot.h"
 #include "policy/models/admission.h"
+#include "policy/request_mix.h"
 #include "server/failures.h"
 #include "server/forwarding.h"
 #include "server/plan_input.h"
@@ -26,34 +27,39 @@ Profiles configured_profiles(const Config& config) {
     std::vector<DeviceSpec> devices;
     devices.reserve(config.devices.size());
     for (const DeviceConfig& device : config.devices) devices.push_back(device.spec);
-    return profiles_for(read_profile_entries(config.profiles), devices);
+    return profiles_for(read_profile_file(config.profiles), devices);
   }
   log::warn("{}: profiles: there is no {}, so the models are measured instead",
             config.profiles_origin.text(), config.profiles.string());
   return {};
 }
 
-// Measured rows join the given ones as if they were of the same input.
-void add_missing(std::vector<ProfileRow> measured, const Curves& given,
-                 std::vector<ProfileRow>& all) {
-  for (ProfileRow& row : measured) {
-    if (given.contains(row.size)) continue;
-    if (!given.empty()) {
-      const std::string& shape = given.begin()->second.rows().front().shape;
-      const double from = shape_elements(row.shape);
-      if (const double to = shape_elements(shape); from > 0 && to > 0) row.latency_ms *= to / from;
-      row.shape = shape;
+// Measured rows join the given ones at their `shape`, which is empty if there are none.
+void add_missing(const std::vector<ProfileRow>& measured, const Curves& given,
+                 const std::string& shape, std::vector<ProfileRow>& all) {
+  Curves missing;
+  for (const ProfileRow& row : measured) {
+    if (!given.contains(row.size)) missing[row.size].add(row);
+  }
+  const double to = shape_elements(shape);
+  for (const auto& [size, curve] : missing) {
+    for (const ProfileRow& row : curve.rows_of_all_shapes()) {
+      if (given.empty() || shape_elements(row.shape) < to) all.push_back(row);
     }
-    all.push_back(row);
+    if (given.empty()) continue;
+    for (ProfileRow row : curve.rows()) {
+      const double from = shape_elements(row.shape);
+      if (from > 0 && to > 0) row.latency_ms = curve.latency_ms(row.batch, to / from);
+      row.shape = shape;
+      all.push_back(std::move(row));
+    }
   }
 }
 
 // Whether one's profile is the other's.
 bool run_alike(const Model& a, const Model& b) {
   return a.digest() == b.digest() && a.engine_options() == b.engine_options() &&
-         a.sample_shape() == b.sample_shape() && a.batches() == b.batches() &&
-         a.config().spec.max_batch == b.config().spec.max_batch &&
-         a.config().spec.max_run == b.config().spec.max_run;
+         a.batches() == b.batches() && what_is_timed(a) == what_is_timed(b);
 }
 
 }  // namespace
@@ -173,7 +179,26 @@ void Loader::profile(LoadedDefinition& loaded, const LoadedDefinition* replaced)
     }
     if (version.profile.empty()) run([&] { version.profile = profile_model(*version.model); });
     for (ProfileRow& row : version.profile) row.model = version.planned_name;
+    version.mix = mix_of(version);
   }
+}
+
+const Profiles& Loader::configured() {
+  if (!configured_) configured_ = configured_profiles(config_);
+  return *configured_;
+}
+
+// The configured file's, or else that of the model's samples.
+RequestMix Loader::mix_of(const ServedVersion& version) {
+  const std::string& name = version.model->name();
+  const double elements =
+      Profiles().with_rows(version.profile).largest_elements(version.planned_name);
+  if (!configured().has_mix(name))
+    return mix_relative_to(version.model->sampled_requests(), elements);
+  RequestMix mix = configured().mix(name);
+  const double stated = configured().largest_elements(name);
+  for (RequestKind& kind : mix) kind.size *= stated > 0 && elements > 0 ? stated / elements : 1;
+  return mix;
 }
 
 // Even an estimate times a few runs, which that device's jobs would slow.
@@ -186,14 +211,20 @@ std::vector<ProfileRow> Loader::obtain_profile(const Model& model, int device) {
 // On every device that the model may use: the configured file's rows, and for the sizes of slice
 // that it lacks, cached or new ones. The planner places a model only where it has rows.
 std::vector<ProfileRow> Loader::profile_model(const Model& model) {
-  if (!configured_) configured_ = configured_profiles(config_);
   std::vector<ProfileRow> rows;
   for (const int index : allowed_devices(model.config(), devices_)) {
     const DeviceSpec& spec = devices_[index].spec;
     const size_t first = rows.size();
-    const Curves& given = configured_->curves(model.name(), spec.name);
+    const Curves& given = configured().curves(model.name(), spec.name);
+    std::string largest_shape;
     for (const auto& [size, curve] : given) {
-      for (const ProfileRow& row : curve.rows()) rows.emplace_back(row).device = spec.name;
+      for (ProfileRow& row : curve.rows_of_all_shapes()) {
+        row.device = spec.name;
+        // Rows that state no shape are of the typical sample.
+        if (shape_elements(row.shape) == 0) row.shape = model.sample_shape();
+        largest_shape = row.shape;
+        rows.push_back(std::move(row));
+      }
     }
     const auto is_known = [&](SliceSize size) {
       return size.streams > 1 || std::ranges::any_of(rows, [&](const ProfileRow& row) {
@@ -201,7 +232,7 @@ std::vector<ProfileRow> Loader::profile_model(const Model& model) {
              });
     };
     if (!std::ranges::all_of(sizes_to_profile(spec), is_known)) {
-      add_missing(obtain_profile(model, index), given, rows);
+      add_missing(obtain_profile(model, index), given, largest_shape, rows);
     }
     if (spec.kind != DeviceKind::kCpu) continue;
     check_memory(model.name(),

@@ -27,6 +27,8 @@ class Loader {
   ServedVersion open_model(const ModelConfig& config);
   ServedVersion open_upstream(const ModelConfig& config, bool is_one_of_several) const;
   std::vector<ProfileRow> profile_model(const Model& model);
+  const Profiles& configured();
+  RequestMix mix_of(const ServedVersion& version);
   std::vector<ProfileRow> obtain_profile(const Model& model, int device);
   void check_memory(const std::string& model, double needed_bytes, const char* purpose) const;
   void run(const std::function<void()>& work) const;

@@ -99,6 +99,7 @@ PlanInput plan_input_for(const Config& config, const DefinitionSet& definitions,
       input.models.push_back(version.model->config().spec);
       if (!version.model->batches()) input.models.back().max_batch = 1;
       for (const ProfileRow& row : version.profile) input.profiles.add(row);
+      input.profiles.set_mix(version.planned_name, version.mix);
     }
     if (!loaded->definition.pipeline) continue;
     PipelineSpec pipeline = local_part(*loaded->definition.pipeline, definitions);

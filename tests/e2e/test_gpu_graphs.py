@@ -80,20 +80,18 @@ def test_what_no_graph_can_stand_in_for_runs_as_it_is(serve, fake, tmp_path, man
         (gpu.folder / "violations").unlink()
 
 
-def test_a_slice_of_a_model_that_is_slow_to_launch_gets_its_part_of_the_launches(fake, tmp_path):
+def test_a_profile_states_the_time_that_launching_takes(fake, tmp_path):
     config = tmp_path / "cotenant.yaml"
     devices = [{"kind": "cuda", "slice_sizes": [1, 15]}]
     config.write_text(
         json.dumps({"devices": devices, "models": [model(tmp_path, "plain")]}, default=str)
     )
 
-    def latencies_ms(graphs):
+    def launch_ms(graphs):
         result = cotenant("profile", config, env=environment(fake(), graphs))
         assert result.returncode == 0, result.stderr
-        rows = csv.DictReader(io.StringIO(result.stdout))
-        single = (row for row in rows if (row["batch"], row["streams"]) == ("1", "1"))
-        return {int(row["units"]): float(row["latency_ms"]) for row in single}
+        rows = list(csv.DictReader(io.StringIO(result.stdout)))
+        assert all(float(row["launch_ms"]) <= float(row["latency_ms"]) for row in rows)
+        return max(float(row["launch_ms"]) for row in rows)
 
-    launching = latencies_ms("0")
-    assert launching[1] >= 15 * 2 > launching[15] >= 2
-    assert latencies_ms("1")[1] < 15 * 2
+    assert launch_ms("0") >= 2 > launch_ms("1")

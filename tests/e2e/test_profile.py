@@ -163,12 +163,21 @@ def test_an_slo_out_of_reach_is_reported_with_the_best_latency(serve):
     assert "the best that it can do is" in cotenant("profile", server.config).stderr
 
 
-def test_sample_inputs_set_the_profiled_shape(tmp_path, onnx_files):
-    samples = [{"x": {"content": [1] * n, "shape": [n]}} for n in (3, 9, 5)]
+def write_samples(tmp_path, shapes):
+    samples = [{"x": {"content": [1] * int(np.prod(s)), "shape": s}} for s in shapes]
     (tmp_path / "in.json").write_text(json.dumps({"data": samples}), encoding="utf-16")
-    model = f"{{name: r, path: {onnx_files['ragged']}, sample_inputs: in.json, max_batch: 2}}"
+
+
+def test_all_sample_inputs_give_the_profiled_shapes_and_the_mix(tmp_path, onnx_files):
+    write_samples(tmp_path, [[3], [9], [5], [5], [40, 5]])
+    model = f"{{name: r, path: {onnx_files['ragged']}, sample_inputs: in.json}}"
     result = cotenant("profile", write_config(tmp_path, f"models: [{model}]"))
-    assert {row["shape"] for row in csv.DictReader(io.StringIO(result.stdout))} == {"5"}
+    rows = list(csv.DictReader(io.StringIO(result.stdout)))
+    assert {row["shape"] for row in rows} == {"3", "5", "9"}
+    assert max(int(row["batch"]) for row in rows) == 40
+    assert all(float(row["latency_ms"]) > 0 and float(row["spread"]) > 0 for row in rows)
+    mix = {(r["mix_rows"], r["mix_shape"]): float(r["mix_share"]) for r in rows if r["mix_share"]}
+    assert mix == {("1", "3"): 0.2, ("1", "5"): 0.4, ("40", "5"): 0.2, ("1", "9"): 0.2}
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,7 @@ PlanInput NodeCapacity::input_for(int node, const Loads& loads) const {
       row.latency_ms *= drifts_[model];
       input.profiles.add(row);
     }
+    input.profiles.set_mix(spec.name, profile_of(model, node)->mix);
   }
   return input;
 }

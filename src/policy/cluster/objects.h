@@ -95,6 +95,7 @@ struct ModelReport {
   bool serving = false;  // Whether it takes requests, perhaps with an older revision.
   std::string description;
   std::vector<ProfileRow> profile;
+  RequestMix mix;    // Empty if none is known.
   double drift = 1;  // Measured batch time over the profile's, and at least 1.
   FileIdentity content;
 };

@@ -105,6 +105,7 @@ void read_csv(std::string_view bytes) {
     profiles.add(row);
   }
   format_profile_csv(rows);
+  unless_refused([&] { format_profiles(read_profiles(file.path())); });
 }
 
 }  // namespace cotenant::fuzz

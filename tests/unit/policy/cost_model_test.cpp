@@ -1,10 +1,12 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <random>
 
 #include "policy/profile.h"
+#include "policy/request_mix.h"
 #include "policy/scheduling/estimator.h"
 
 namespace cotenant {
@@ -69,6 +71,42 @@ TEST(CostModel, ScalingKeepsShapesSpreadAndMixes) {
   EXPECT_DOUBLE_EQ(curve.latency_ms(1, 0.2), 8);
   EXPECT_DOUBLE_EQ(curve.spread(), 0.2);
   EXPECT_DOUBLE_EQ(curve.launch_ms(), 2);
+}
+
+double mean_of_work(const RequestMix& mix, double power) {
+  double sum = 0;
+  for (const RequestKind& kind : mix) sum += kind.share * std::pow(kind.rows * kind.size, power);
+  return sum;
+}
+
+TEST(RequestMix, ASummaryKeepsTheWorkTheTailAndTheChanceOfJoining) {
+  for (unsigned seed = 0; seed < 24; ++seed) {
+    std::mt19937 random(seed);
+    const int most_rows = std::array{1, 16, 500}[seed % 3];
+    const double bucket = std::array{1, 1, 8, 64}[seed % 4];
+    RequestMix requests;
+    for (int i = 0; i < 1000; ++i) {
+      const double length =
+          bucket * std::ceil(std::lognormal_distribution(3.0, 0.8)(random) / bucket);
+      requests.push_back({std::uniform_int_distribution(1, most_rows)(random), length / 100,
+                          static_cast<uint64_t>(length), 0.001});
+    }
+    requests.back().rows = 100 * most_rows;
+    const RequestMix mix = summarize_mix(requests);
+    ASSERT_LE(mix.size(), kMostRequestKinds);
+    EXPECT_NEAR(mean_of_work(mix, 0), 1, 1e-9);
+    EXPECT_NEAR(mean_of_work(mix, 1) / mean_of_work(requests, 1), 1, 1e-9) << seed;
+    EXPECT_NEAR(mean_of_work(mix, 2) / mean_of_work(requests, 2), 1, 0.05) << seed;
+    EXPECT_NEAR(mean_rows(mix) / mean_rows(requests), 1, 0.05) << seed;
+    EXPECT_NEAR(join_chance(mix), join_chance(requests), 0.01) << seed;
+    EXPECT_EQ(std::ranges::max(mix, {}, &RequestKind::rows).rows, 100 * most_rows) << seed;
+  }
+}
+
+TEST(RequestMix, RequestsOfOneSizeThatCannotJoinStayApart) {
+  RequestMix requests;
+  for (uint64_t shape = 0; shape < 1000; ++shape) requests.push_back({.shape = shape});
+  EXPECT_LT(join_chance(summarize_mix(requests)), 0.02);
 }
 
 TEST(Estimator, LearnsEachSizeApartAndShrugsOffOneStall) {

@@ -141,6 +141,36 @@ TEST(ProfileCsv, ABadCellNamesItsOwnLineAndColumn) {
   EXPECT_THAT(error_of(read_profiles, "model,units,batch\n"), HasSubstr("no column 'latency_ms'"));
 }
 
+TEST(ProfileCsv, AMixStandsBesideMeasurementsOrAloneAndSurvivesWriting) {
+  const std::string header =
+      "model,units,batch,latency_ms,shape,spread,launch_ms,mix_share,mix_rows,mix_shape\n";
+  const Profiles profiles = read_profiles(ScratchFolder().write(
+      "t.csv", header + "a,1,1,2,10+10,12%,0.5,50%,,10+10\na,1,4,9,40+40,,,\n"
+                        "a,,,,,,,0.25,3,10+10\na,,,,,,,0.125,,2x10\na,,,,,,,0.125,8,\n"
+                        "whole,1,1,2,5,,,1,4,\nplain,1,1,2\n"));
+  const std::string written = format_profiles(profiles);
+  EXPECT_THAT(written, ::testing::Not(HasSubstr("a,,"))) << "every line is a measurement";
+  for (const Profiles& each : {profiles, read_profiles(ScratchFolder().write("t.csv", written))}) {
+    EXPECT_EQ(
+        each.mix("a"),
+        (RequestMix{{1, 0.25, 0, 0.5}, {3, 0.25, 0, 0.25}, {1, 0.25, 1, 0.125}, {8, 1, 2, 0.125}}));
+    EXPECT_EQ(each.mix("whole").at(0).rows, 1);
+    EXPECT_EQ(each.mix("whole").at(0).size, 4);
+    EXPECT_FALSE(each.has_mix("plain"));
+    EXPECT_EQ(each.rows().size(), 4);
+    EXPECT_DOUBLE_EQ(each.find("a", "", {})->spread(), 0.12);
+    EXPECT_EQ(each.find("a", "", {})->latency_ms(1, 0.25), 2);
+  }
+  for (const auto& [line, column] : {std::pair("a,1,1,2,,-1", "spread"),
+                                     {"a,1,1,2,,,3", "launch_ms"},
+                                     {"a,,,,,,,,2", "mix_share"},
+                                     {"a,,,,,,,1,0", "mix_rows"},
+                                     {"a,,,,,,,1,1,long", "mix_shape"},
+                                     {"a,1,1,,,,,1", "latency_ms"}}) {
+    EXPECT_THAT(error_of(read_profiles, header + line), HasSubstr(":2: column '"s + column));
+  }
+}
+
 TEST(ProfileCsv, AnyNameIsWrittenSafelyAndReadBack) {
   for (const char* name : {"a,b", "say \"x\"", "=1+1", "'=x", "#1", "two\nlines", "null"}) {
     const std::string csv = format_profile_csv({{.model = name, .latency_ms = 1}});

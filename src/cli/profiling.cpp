@@ -1,0 +1,54 @@
+#include "cli/profiling.h"
+
+#include <algorithm>
+#include <set>
+
+#include "config/pairs_csv.h"
+#include "config/profile_csv.h"
+#include "device/gpus.h"
+#include "model/pairs.h"
+#include "model/profiler.h"
+#include "util/log.h"
+
+namespace cotenant::cli {
+namespace {
+
+void warn_of_unreachable_slo(const ModelSpec& model, const std::vector<ProfileRow>& rows) {
+  const ProfileRow& best = *std::ranges::min_element(rows, {}, &ProfileRow::latency_ms);
+  if (!model.slo_ms || best.latency_ms <= *model.slo_ms) return;
+  log::warn("{} cannot meet its SLO of {:g} ms even alone; the best that it can do is {:g} ms",
+            model.name, *model.slo_ms, best.latency_ms);
+}
+
+}  // namespace
+
+MeasuredProfiles measure_profiles(Config config, bool with_pairs) {
+  examine_gpus(config.devices);
+  TrialWorkers workers(config.devices);
+  const Models models = load_models(config, workers);
+  ProfileFile file;
+  std::vector<PairRow> pairs;
+  std::set<std::string> gpus_measured;
+  for (DeviceConfig& device : config.devices) {
+    if (device.spec.name.empty())
+      device.spec.name = device_kind_names()[static_cast<int>(device.spec.kind)];
+    const bool is_gpu = device.spec.kind == DeviceKind::kCuda;
+    if (is_gpu && !gpus_measured.insert(device.spec.name).second) continue;
+    Profiler profiler(device, [](bool /*held*/) {}, workers);
+    for (const auto& model : models) {
+      if (!model->has_sample()) {
+        throw InputError("{}: model '{}' needs sample_inputs to be profiled",
+                         model->config().origin.text(), model->name());
+      }
+      const auto [rows, noisy] = profiler.measure(*model);
+      warn_of_unreachable_slo(model->config().spec, rows);
+      for (const ProfileRow& row : rows) file.entries.push_back({row, device.spec.kind, noisy});
+      file.requests[model->name()] = model->sampled_requests();
+    }
+    if (with_pairs)
+      std::ranges::copy(measure_pairs(models, device, workers), std::back_inserter(pairs));
+  }
+  return {format_profile_file(file), format_pairs_csv(pairs)};
+}
+
+}  // namespace cotenant::cli
