@@ -59,6 +59,9 @@ struct RunLimits {
   // `max_time`, up to a generous bound.
   bool excludes_core_waits = false;
 
+  // On cores, a run of a greater level yields its core to the others. See priority_levels.h.
+  int level = 0;
+
   // A larger reply is not taken into this process.
   uint64_t max_reply_bytes = UINT64_MAX;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "util/time.h"
@@ -19,21 +20,32 @@ struct Request {
   Time expires = kNever;       // By its own timeout, as against its model's.
   uint32_t rank = UINT32_MAX;  // Among one model's requests, the lowest goes first.
   Time delayed_at = kNever;    // If it still waits then, its rank grows by 1.
+  bool can_split = false;      // Its rows are independent.
 
-  // The scheduler's own note: the device on which it was in a batch that crashed or hung.
-  int retry_on = -1;
+  // The scheduler's own notes.
+  bool is_bulk = false;         // It is too large for its SLO, and runs behind the others.
+  bool is_piece = false;        // It was cut from another request, which has the last rows.
+  int retry_on = -1;            // The device on which it was in a batch that crashed or hung.
+  Time last_cut = Time::min();  // When a piece was last cut from it.
 
   bool is_retry() const { return retry_on >= 0; }
 };
 
 // Requests of one model and shape that run together.
 struct Batch {
+  uint64_t id = 0;
   int model = 0;
   int rows = 0;
   std::vector<Request> requests;
   Time started{0};
   Duration expected{0};
   int slice = 0;
+  int stream = 0;
+  int level = 0;  // See priority_levels.h.
+
+  // If set, the batch's one request is a new piece: the next rows of this request, which waits on.
+  std::optional<uint64_t> cut_from;
+
   uint64_t worker = 0;  // These two are those of its LaneLayout.
   uint64_t session = 0;
 

@@ -43,6 +43,7 @@ class ModelQueue : public Queue {
     if (profiled_elements_ > 0) request.size = std::max(fit.row_elements, 1.0) / profiled_elements_;
     if (fit.can_join) {
       request.shape = fit.key;
+      request.can_split = !model_->joining().contradicts_owner();
     } else {
       // A model that never batches has a cap of 1, and is kept in lines only for their estimates.
       request.shape = model_->batches() ? ++loners : static_cast<uint64_t>(fit.row_elements);

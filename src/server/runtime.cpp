@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "policy/jobs/controller.h"
+#include "policy/priority_levels.h"
 #include "server/queue.h"
+#include "server/split_request.h"
 #include "util/scheduling.h"
 
 namespace cotenant {
@@ -98,10 +100,39 @@ void Runtime::submit(Request request, Task task) {
   const Scheduler::SliceState& state = scheduler_.slice(*slice);
   waiting.jobs_awake_before = scheduler_.governor(state.device).time_awake(now);
   govern(state.device, now);
-  if (state.dispatcher.gathers_until() != kNever) return;
-  const std::shared_ptr<Condition> ready = slices_[*slice].work_ready;
+  const std::shared_ptr<Condition> ready = stream_to_call(*slice, now);
   lock.unlock();
-  ready->notify_one();
+  if (ready) ready->notify_one();
+}
+
+// What to notify, if a stream of the slice has a batch to take and may not know of it.
+std::shared_ptr<Condition> Runtime::stream_to_call(int slice, Time now) {
+  if (!scheduler_.has_slice(slice)) return nullptr;
+  const Dispatcher& dispatcher = scheduler_.slice(slice).dispatcher;
+  if (!dispatcher.has_work_for_idle_stream()) return nullptr;
+  std::vector<StreamThreads>& streams = slices_[slice].streams;
+  if (dispatcher.streams().idle_count() == 0) {
+    const std::optional<int> victim = dispatcher.stream_to_preempt(now);
+    return victim && !std::exchange(streams[*victim].is_called, true) ? streams[*victim].work_ready
+                                                                      : nullptr;
+  }
+  for (int stream = 0; stream < std::ssize(streams); ++stream) {
+    if (dispatcher.streams().is_idle(stream) && !std::exchange(streams[stream].is_called, true))
+      return streams[stream].work_ready;
+  }
+  return nullptr;
+}
+
+void Runtime::call_stream(int slice, Time now) {
+  if (const std::shared_ptr<Condition> ready = stream_to_call(slice, now)) ready->notify_one();
+}
+
+void Runtime::keep_a_thread_free(int slice, int stream, Deferred& deferred) {
+  StreamThreads& threads = slices_[slice].streams[stream];
+  if (threads.free > 0) return;
+  threads.free = 1;
+  threads.is_called = true;
+  deferred.streams.emplace_back(slices_[slice].id).stream = stream;
 }
 
 void Runtime::add_sessions(SessionId id, std::shared_ptr<const SliceSessions> sessions) {
@@ -122,7 +153,7 @@ void Runtime::adopt(const LayoutChange& change) {
   const Time now = clock_now();
   scheduler_.adopt(change, now);
   for (const SliceStreams& slice : slices_) {
-    if (!is_current(slice.id)) slice.work_ready->notify_all();
+    if (!is_current(slice.id)) slice.notify_all();
   }
   for (const auto& [device, layout] : change.devices) {
     for (const int number : scheduler_.slices_of(device)) {
@@ -130,7 +161,7 @@ void Runtime::adopt(const LayoutChange& change) {
       const Scheduler::SliceState& slice = scheduler_.slice(number);
       if (slices_[number].id.serial == slice.serial) continue;
       StreamId id{number, slice.serial, 0, device, slice.layout.first_unit, slice.layout.size};
-      slices_[number] = {.id = id, .running = std::vector<uint64_t>(id.size.streams)};
+      slices_[number] = {.id = id, .streams = std::vector<StreamThreads>(id.size.streams)};
       for (; id.stream < id.size.streams; ++id.stream) deferred.streams.push_back(id);
     }
   }
@@ -169,27 +200,46 @@ bool Runtime::is_current(const StreamId& stream) const {
          scheduler_.slice(stream.slice).serial == stream.serial;
 }
 
+void Runtime::take_tasks(Work& work) {
+  const Batch& batch = work.batch;
+  if (batch.cut_from) {
+    const Request& piece = batch.requests.front();
+    const auto run_whole = [this, whole = Request{.model = piece.model,
+                                                  .shape = piece.shape,
+                                                  .size = piece.size}](Task task) mutable {
+      whole.rows = static_cast<int>(task.inputs.front().shape[0]);
+      task.options.expires = task.options.delayed_at = kNever;
+      submit(whole, std::move(task));
+    };
+    work.tasks.push_back(SplitRequest::cut_piece(waiting_.at(*batch.cut_from), piece.rows,
+                                                 scheduler_.spec(batch.model).name, run_whole));
+    return;
+  }
+  for (const Request& request : batch.requests) {
+    work.tasks.push_back(std::move(waiting_.extract(request.id).mapped()));
+    work.tasks.back().queue_place.reset();
+  }
+}
+
 bool Runtime::next(const StreamId& stream, Work& work) {
   Deferred deferred;
   MutexLock lock(mutex_);
   while (is_current(stream)) {
     const Time now = clock_now();
-    const bool started = scheduler_.take(stream.slice, now, work.batch);
+    const bool started = scheduler_.take(stream.slice, now, work.batch, stream.stream);
     const bool dropped = !scheduler_.dropped().empty();
-    SliceStreams& slice = slices_[stream.slice];
+    StreamThreads& threads = slices_[stream.slice].streams[stream.stream];
+    threads.is_called = false;
     if (started) {
       ++running_;
-      slice.running[stream.stream] = work.batch.requests.front().id;
+      --threads.free;
       work.sessions = sessions_.at(work.batch.session);
       work.beside_jobs = scheduler_.governor(stream.device).has_jobs();
-      for (const Request& request : work.batch.requests) {
-        work.tasks.push_back(std::move(waiting_.extract(request.id).mapped()));
-        work.tasks.back().queue_place.reset();
-      }
-      // The end of a gathering wakes one stream, and may have work for more.
-      if (scheduler_.slice(stream.slice).dispatcher.waiting() > 0) slice.work_ready->notify_one();
+      take_tasks(work);
+      if (work.batch.level > 0) keep_a_thread_free(stream.slice, stream.stream, deferred);
+      call_stream(stream.slice, now);
     }
-    if (dropped) {
+    if (dropped || !deferred.streams.empty()) {
       govern_all(now);
       collect(deferred);
       lock.unlock();
@@ -198,7 +248,9 @@ bool Runtime::next(const StreamId& stream, Work& work) {
     } else if (started) {
       govern(stream.device, now);
     } else {
-      std::shared_ptr(slice.work_ready)->wait(mutex_);
+      call_stream(stream.slice, now);  // What this one was called for may be another's to take.
+      threads.is_called = false;
+      std::shared_ptr(threads.work_ready)->wait(mutex_);
     }
     if (started) return true;
   }
@@ -220,8 +272,17 @@ bool Runtime::finish(const StreamId& stream, Work& work, const BatchEnd& end) {
   } else {
     requeue(work, end, now);
   }
-  const bool keeps_stream = is_current(stream) && slices_[stream.slice].running[stream.stream] ==
-                                                      work.batch.requests.front().id;
+  bool keeps_stream = is_current(stream);
+  if (keeps_stream) {
+    StreamThreads& threads = slices_[stream.slice].streams[stream.stream];
+    keeps_stream = threads.free < kPriorityLevels;
+    if (keeps_stream) {
+      ++threads.free;
+      threads.is_called = true;
+    } else {
+      call_stream(stream.slice, now);
+    }
+  }
   if (end.unanswered.empty() && scheduler_.woken().empty()) {
     govern(stream.device, now);
   } else {
@@ -252,17 +313,11 @@ void Runtime::collect(Deferred& deferred, const std::string& crash) {
         outcome_of(dropped, scheduler_.spec(dropped.request.model), crash));
   }
   scheduler_.dropped().clear();
-  for (const uint64_t request : scheduler_.set_aside()) {
-    for (SliceStreams& slice : slices_) {
-      const auto running = std::ranges::find(slice.running, request);
-      if (running == slice.running.end() || !is_current(slice.id)) continue;
-      *running = 0;
-      deferred.streams.emplace_back(slice.id).stream =
-          static_cast<int>(running - slice.running.begin());
-    }
+  for (const auto& [batch, slice, stream] : scheduler_.set_aside()) {
+    if (scheduler_.has_slice(slice)) keep_a_thread_free(slice, stream, deferred);
   }
   scheduler_.set_aside().clear();
-  for (const int slice : scheduler_.woken()) slices_[slice].work_ready->notify_one();
+  for (const int slice : scheduler_.woken()) call_stream(slice, clock_now());
   scheduler_.woken().clear();
   has_unhealthy_models_.store(scheduler_.unhealthy_models() > 0, std::memory_order_relaxed);
 }
@@ -287,7 +342,7 @@ void Runtime::run_timer() {
     scheduler_.expire(now);
     for (const SliceStreams& slice : slices_) {
       if (is_current(slice.id) && scheduler_.end_gathering(slice.id.slice, now)) {
-        slice.work_ready->notify_one();
+        call_stream(slice.id.slice, now);
       }
     }
     timer_ = !waiting_.empty() ? now + kExpiryCheck : running_ > 0 ? now + kOverdueCheck : kNever;
@@ -302,7 +357,7 @@ void Runtime::run_timer() {
 void Runtime::stop() {
   MutexLock lock(mutex_);
   if (!std::exchange(stopping_, true)) cancel_at_ = clock_now() + kLastBatches;
-  for (const SliceStreams& slice : slices_) slice.work_ready->notify_all();
+  for (const SliceStreams& slice : slices_) slice.notify_all();
   timer_changed_.notify_one();
   auto unanswered = std::exchange(waiting_, {});
   const auto sessions = std::exchange(sessions_, {});

@@ -17,7 +17,8 @@ namespace cotenant {
 
 struct SliceSessions;
 
-// One stream of one slice. A thread serves it for as long as the slice is in the layout.
+// One stream of one slice. A thread serves it for as long as the slice is in the layout, and others
+// join that one when its batch may be pre-empted or has been set aside.
 struct StreamId {
   int slice = 0;
   uint64_t serial = 0;
@@ -64,8 +65,8 @@ class Runtime {
   void adopt(const LayoutChange& change);
   void lose_worker(WorkerId worker);
 
-  // These return false when the calling thread is to end: its slice has gone, or its batch was set
-  // aside and another thread has taken over its stream.
+  // These return false when the calling thread is to end: its slice has gone, or its stream has
+  // threads enough.
   bool next(const StreamId& stream, Work& work);
   bool finish(const StreamId& stream, Work& work, const BatchEnd& end);
 
@@ -105,11 +106,20 @@ class Runtime {
     int forwarded = 0;
   };
 
-  struct SliceStreams {
-    StreamId id;
+  struct StreamThreads {
     // Shared, since the threads of a slice that has gone may still be waiting on it.
     std::shared_ptr<Condition> work_ready = std::make_shared<Condition>();
-    std::vector<uint64_t> running;  // By stream: its batch's first request, or zero.
+    int free = 1;           // Those that run no batch.
+    bool is_called = true;  // One of those is on its way to look for work.
+  };
+
+  struct SliceStreams {
+    StreamId id;
+    std::vector<StreamThreads> streams;
+
+    void notify_all() const {
+      for (const StreamThreads& stream : streams) stream.work_ready->notify_all();
+    }
   };
 
   // What is done once the lock is released.
@@ -119,6 +129,10 @@ class Runtime {
   };
 
   bool is_current(const StreamId& stream) const REQUIRES(mutex_);
+  std::shared_ptr<Condition> stream_to_call(int slice, Time now) REQUIRES(mutex_);
+  void call_stream(int slice, Time now) REQUIRES(mutex_);
+  void keep_a_thread_free(int slice, int stream, Deferred& deferred) REQUIRES(mutex_);
+  void take_tasks(Work& work) REQUIRES(mutex_);
   void govern(int device, Time now) REQUIRES(mutex_);
   void govern_all(Time now) REQUIRES(mutex_);
   void wake_by(Time time) REQUIRES(mutex_);

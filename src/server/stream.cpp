@@ -4,6 +4,7 @@
 
 #include "model/seating.h"
 #include "server/slice_sessions.h"
+#include "server/split_request.h"
 #include "util/log.h"
 #include "util/scheduling.h"
 
@@ -57,6 +58,7 @@ class BatchRun {
     return {.max_time = model_.config().spec.max_run.value_or(at_least(kDefaultMaxRun)),
             .is_abandoned = std::move(is_abandoned),
             .min_time_before_kill = at_least(kLongRun),
+            .level = work_.batch.level,
             .max_reply_bytes = task(left_.front()).options.max_reply_bytes};
   }
 
@@ -202,6 +204,7 @@ void serve_stream(Runtime& runtime, const DeviceConfig& device, const StreamId& 
   const StreamSlot slot = slots_of(device, stream.first_unit, stream.size)[stream.stream];
   if (!slot.on_gpu()) pin_thread({slot.cores.front()});
   for (Work work; runtime.next(stream, work); work.tasks.clear(), work.sessions.reset()) {
+    for (Task& task : work.tasks) SplitRequest::fill_inputs(task);
     if (is_bulky(work)) runtime.yield_stream(work.batch);
     if (!runtime.finish(stream, work, BatchRun(runtime, stream, work).run())) return;
   }

@@ -11,6 +11,7 @@
 namespace cotenant {
 
 class Reservation;
+class SplitRequest;
 
 // How a request ended.
 enum class RequestStatus {
@@ -79,6 +80,14 @@ struct Task {
   std::shared_ptr<void> queue_place;  // Counts it as waiting. Let go of when it starts to run.
   std::function<bool()> is_abandoned;
   std::function<void(Outcome)> done;  // Called once, on any thread, with no lock held.
+
+  // For a part of a request that runs in pieces. Its `inputs` are empty until it runs.
+  struct Part {
+    std::shared_ptr<SplitRequest> of;
+    int first_row = 0;
+    int rows = 0;
+  };
+  Part part;
 };
 
 }  // namespace cotenant

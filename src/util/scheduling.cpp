@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -19,6 +20,11 @@ constexpr double kLight = 0.25;  // Of a core.
 // Under the kernel's own, and long enough for one request's work: a thread that outruns its slice
 // goes behind every job.
 constexpr uint64_t kShortSliceNs = 500'000;
+// Over the kernel's own, so that from Linux 6.12 any other thread that wakes goes first.
+constexpr uint64_t kLongSliceNs = 4'000'000;
+constexpr int kNicePerLevel = 10;
+constexpr int kMostNice = 19;
+constexpr uint64_t kKeepPolicy = 8;  // SCHED_FLAG_KEEP_POLICY
 
 // The kernel's struct sched_attr, which older C libraries do not declare.
 struct Attributes {
@@ -84,6 +90,11 @@ void PromptWhileLight::review() {
   const Duration before = std::exchange(used_, cpu_time(CLOCK_THREAD_CPUTIME_ID));
   const bool light = used_ - before < scaled(now - std::exchange(reviewed_at_, now), kLight);
   if (light != std::exchange(real_time_, light)) set_promptness(light);
+}
+
+void make_thread_preemptible(int levels) {
+  const int nice = std::min(::getpriority(PRIO_PROCESS, 0) + levels * kNicePerLevel, kMostNice);
+  set_attributes({.flags = kKeepPolicy, .nice = nice, .slice_ns = kLongSliceNs});
 }
 
 void name_thread(const char* name) { ::prctl(PR_SET_NAME, name); }

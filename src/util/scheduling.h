@@ -34,6 +34,10 @@ class PromptWhileLight {
   Duration used_{0};
 };
 
+// Puts the calling thread, for good, that many levels below the process's own priority. A thread of
+// a higher level then takes its core on waking, and keeps nine tenths of it.
+void make_thread_preemptible(int levels);
+
 void name_thread(const char* name);
 
 }  // namespace cotenant

@@ -62,7 +62,7 @@ class CallWatch {
 
  private:
   bool is_overdue() {
-    if (!limits_.excludes_core_waits) return elapsed_ >= limits_.max_time;
+    if (!limits_.excludes_core_waits && limits_.level == 0) return elapsed_ >= limits_.max_time;
     if (!first_core_wait_) first_core_wait_ = core_wait();
     if (elapsed_ < limits_.max_time) return false;
     const Duration waited = core_wait().value_or(0s) - first_core_wait_.value_or(0s);

@@ -9,21 +9,23 @@ ChannelPool::ChannelPool(std::shared_ptr<WorkerConnection> worker, const StreamS
 
 void ChannelPool::prepare() {
   const MutexLock lock(mutex_);
-  if (channels_.empty()) channels_.emplace_back(worker_->add_channel(cores_, false))->give_back();
+  auto& channels = by_level_[0];
+  if (channels.empty()) channels.emplace_back(worker_->add_channel(cores_, false))->give_back();
 }
 
-ChannelPool::Lease ChannelPool::take() {
+ChannelPool::Lease ChannelPool::take(int level) {
   const MutexLock lock(mutex_);
-  for (auto channel = channels_.begin(); channel != channels_.end();) {
+  auto& channels = by_level_[level];
+  for (auto channel = channels.begin(); channel != channels.end();) {
     if (!(*channel)->try_take()) {
       ++channel;
     } else if ((*channel)->is_cut()) {
-      channel = channels_.erase(channel);
+      channel = channels.erase(channel);
     } else {
       return Lease(channel->get());
     }
   }
-  return Lease(channels_.emplace_back(worker_->add_channel(cores_, false)).get());
+  return Lease(channels.emplace_back(worker_->add_channel(cores_, false, {}, level)).get());
 }
 
 }  // namespace cotenant

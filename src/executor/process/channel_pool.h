@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "executor/process/connection.h"
 
 namespace cotenant {
@@ -15,8 +17,9 @@ class ChannelPool {
   };
   using Lease = std::unique_ptr<WorkerChannel, GiveBack>;
 
-  // Throws ExecutionError.
-  Lease take();
+  // A thread cannot leave a low priority, so each level has its own channels. Throws
+  // ExecutionError.
+  Lease take(int level = 0);
 
   // Adds the first channel, so that no request waits for that. Throws ExecutionError.
   void prepare();
@@ -25,7 +28,7 @@ class ChannelPool {
   std::shared_ptr<WorkerConnection> worker_;
   std::vector<int> cores_;
   Mutex mutex_;
-  std::vector<std::shared_ptr<WorkerChannel>> channels_ GUARDED_BY(mutex_);
+  std::map<int, std::vector<std::shared_ptr<WorkerChannel>>> by_level_ GUARDED_BY(mutex_);
 };
 
 }  // namespace cotenant

@@ -95,7 +95,8 @@ void WorkerConnection::shut_down() {
 
 std::shared_ptr<WorkerChannel> WorkerConnection::add_channel(const std::vector<int>& cores,
                                                              bool background,
-                                                             std::vector<Descriptor> files) {
+                                                             std::vector<Descriptor> files,
+                                                             int level) {
   auto channel = std::make_shared<WorkerChannel>(++last_number_);
   if (!*files.emplace(files.begin(), ::fcntl(channel->mailbox().file(), F_DUPFD_CLOEXEC, 0))) {
     throw ExecutionError(Fault::kMachine, "the server has too many open files");
@@ -107,7 +108,7 @@ std::shared_ptr<WorkerChannel> WorkerConnection::add_channel(const std::vector<i
     }
     channels_[channel->id()] = channel;
   }
-  send(ipc::AddChannel{channel->id(), cores, background}, std::move(files));
+  send(ipc::AddChannel{channel->id(), cores, background, level}, std::move(files));
   return channel;
 }
 

@@ -26,7 +26,7 @@ class WorkerConnection {
 
   // It comes taken. `files` are for an OpenRequest. Throws ExecutionError.
   std::shared_ptr<WorkerChannel> add_channel(const std::vector<int>& cores, bool background,
-                                             std::vector<Descriptor> files = {});
+                                             std::vector<Descriptor> files = {}, int level = 0);
 
   // Never blocks. Commands arrive in order, unless the worker is lost.
   void send(const ipc::Command& command, std::vector<Descriptor> descriptors = {});

@@ -79,7 +79,7 @@ void WorkerSession::run(std::span<const Tensor> inputs, const std::vector<std::s
   RunResult result;
   try {
     const ipc::RunHeader header{number_, is_timed_ ? ipc::RunKind::kTimedRun : ipc::RunKind::kRun};
-    result = run_on(*channels_->take(), header, inputs, outputs, limits);
+    result = run_on(*channels_->take(limits.level), header, inputs, outputs, limits);
   } catch (const ExecutionError& error) {
     result = {error.fault(), error.what()};
   } catch (const std::bad_alloc&) {

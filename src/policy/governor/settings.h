@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,8 +36,9 @@ struct GovernorSettings {
   Duration max_pause = std::chrono::seconds(60);
   Duration forced_turn = std::chrono::milliseconds(250);
 
-  // While a device has jobs, how long its requests may wait for others to share their batch.
-  Duration batch_wait{0};
+  // While a device has jobs, how long its requests may wait for others to share their batch. By
+  // default they wait where that pays, for as long as their SLO allows.
+  std::optional<Duration> batch_wait;
 
   // For `gpucolo`. The periods are the paper's. A period of kNever turns its tier off.
   Duration inner_period = std::chrono::seconds(4);

@@ -59,11 +59,16 @@ Layouts layouts_for(const Plan& plan, const std::shared_ptr<const PlanInput>& in
       first_unit += slice.size.units;
       for (const Placement& place : slice.models) {
         const int queue = queue_of.at(place.model);
-        const Curve* curve = input->profiles.find(
-            queues.at(queue).spec.profile, spec_of(input->devices, device.device).name, slice.size);
+        const std::string& profile = queues.at(queue).spec.profile;
+        const Curve* curve =
+            input->profiles.find(profile, spec_of(input->devices, device.device).name, slice.size);
         check(curve != nullptr, "a plan uses only sizes of slice that have profiles");
-        layout.back().lanes.push_back(
-            {queue, place.batch, place.rate, budgets[place.model], {input, curve}});
+        layout.back().lanes.push_back({queue,
+                                       place.batch,
+                                       place.rate,
+                                       budgets[place.model],
+                                       {input, curve},
+                                       input->profiles.mix(profile)});
         placed.insert(queue);
       }
     }

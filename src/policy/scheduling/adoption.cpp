@@ -2,6 +2,7 @@
 #include <set>
 #include <utility>
 
+#include "policy/priority_levels.h"
 #include "policy/scheduling/scheduler.h"
 #include "util/error.h"
 
@@ -104,21 +105,22 @@ int Scheduler::keep_or_add_slice(int device, const SliceLayout& layout) {
   auto free = std::ranges::find_if(slices_, [](const auto& slice) { return !slice; });
   if (free == slices_.end()) free = slices_.emplace(free);
   *free = std::make_unique<SliceState>(
-      SliceState{++slices_made_, device, layout, Dispatcher(layout.size.streams),
+      SliceState{++slices_made_, device, layout,
+                 Dispatcher(layout.size.streams, can_preempt(*devices_[device].spec, layout.size)),
                  1.0 * layout.size.units / layout.size.streams / devices_[device].spec->units});
   return static_cast<int>(free - slices_.begin());
 }
 
 void Scheduler::set_lanes(int number, std::vector<LaneLayout> lanes) {
   SliceState& slice = *slices_[number];
-  std::vector<Dispatcher::Tenant> tenants;
+  std::vector<Tenant> tenants;
   for (const LaneLayout& lane : lanes) {
     ModelState& model = *models_[lane.model];
     if (lane.budget_ms) model.spec.slo_ms = lane.budget_ms;
     const std::pair kind(devices_[slice.device].spec, slice.layout.size);
     Estimator& estimator = model.estimators.try_emplace(kind, *lane.curve).first->second;
     model.routes.push_back({number, static_cast<int>(tenants.size()), &estimator});
-    tenants.push_back({lane.model, &model.spec, lane.batch, lane.rate, &estimator});
+    tenants.push_back({lane.model, &model.spec, lane.batch, lane.rate, &estimator, lane.mix});
   }
   slice.dispatcher.set_tenants(tenants);
   slice.layout.lanes = std::move(lanes);

@@ -2,112 +2,91 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <utility>
 
-#include "policy/fair_share.h"
 #include "util/error.h"
 
 namespace cotenant {
-namespace {
-
-// What overloaded models are cut back to in all, so that the others have room for their bursts.
-constexpr double kLoadUnderOverload = 0.6;
-constexpr double kLightLoadRoom = 1.5;
-
-// The most efficient batch that a model's planned rate can gather within its SLO.
-int planned_rows(const Dispatcher::Tenant& tenant) {
-  const double gathered = 1 + tenant.rate * tenant.spec->slo_ms.value_or(0) / 1000;
-  const auto per_row = [&](int rows) { return tenant.estimator->predict(rows, 1) / rows; };
-  int best = 1;
-  for (int rows = 2; rows <= tenant.cap && rows <= gathered; ++rows) {
-    if (per_row(rows) < per_row(best)) best = rows;
-  }
-  return best;
-}
-
-// The slice's time that a model's planned rate needs, in such batches.
-double planned_load(const Dispatcher::Tenant& tenant) {
-  const int rows = planned_rows(tenant);
-  return tenant.rate * to_seconds(tenant.estimator->predict(rows, 1)) / rows;
-}
-
-// Each model's fraction of the slice: its planned load, and part of what is spare, half in
-// proportion and half evenly. Where the loads do not fit, the largest are cut to one level.
-std::vector<double> shares_of(const std::vector<Dispatcher::Tenant>& tenants, int streams) {
-  std::vector<double> loads;
-  loads.reserve(tenants.size());
-  for (const auto& tenant : tenants) loads.push_back(planned_load(tenant) / streams);
-  const auto total = [&] { return std::accumulate(loads.begin(), loads.end(), 0.0); };
-  if (total() > 1) level_loads(loads, kLoadUnderOverload);
-  const double used = total();
-  const double even = 1.0 / static_cast<double>(loads.size());
-  for (double& load : loads) {
-    const double part_of_spare = (even + (used > 0 ? load / used : even)) / 2;
-    // A light load varies most against its mean, so on a full slice it is allowed some extra.
-    load = std::max(
-        {load + (1 - used) * part_of_spare, std::min(kLightLoadRoom * load, even), even / 100});
-  }
-  return loads;
-}
-
-Duration slo_of(const ModelSpec& spec) { return spec.slo_ms ? from_ms(*spec.slo_ms) : kNever; }
-
-// Half the time that the tightest other model can wait. An SLO that cannot be met asks nothing.
-Duration longest_block(const std::vector<Dispatcher::Tenant>& tenants, size_t own) {
-  Duration longest = kNever;
-  for (size_t i = 0; i < tenants.size(); ++i) {
-    if (i == own || !tenants[i].spec->slo_ms) continue;
-    const Duration spare = slo_of(*tenants[i].spec) - tenants[i].estimator->predict(1, 1);
-    if (spare > Duration::zero()) longest = std::min(longest, spare / 2);
-  }
-  return longest;
-}
-
-}  // namespace
 
 void Dispatcher::set_tenants(const std::vector<Tenant>& tenants) {
   check(waiting_ == 0, "requests leave a slice before its models change");
   const std::vector<Account> before = std::exchange(accounts_, {});
-  std::map<int, Time> paid_until;
-  for (const Account& account : before) paid_until[account.model] = account.paid_until;
-  for (Running& running : running_) {
+  std::map<int, const Account*> earlier;
+  for (const Account& account : before) earlier[account.model] = &account;
+  for (Running& running : streams_.running()) {
     if (running.lane < 0) continue;
     const auto tenant = std::ranges::find(tenants, before[running.lane].model, &Tenant::model);
     running.lane = tenant == tenants.end() ? -1 : static_cast<int>(tenant - tenants.begin());
   }
-  const std::vector<double> shares = shares_of(tenants, streams_);
+  const std::vector<TenantTerms> terms = terms_of(tenants, streams_.size(), preempts_);
   for (size_t i = 0; i < tenants.size(); ++i) {
     const Tenant& tenant = tenants[i];
-    const double share = shares[i];
     // A burst is all that the slice could serve of this model within its SLO.
     const double burst_ms =
         tenant.spec->slo_ms.value_or(0) + to_ms(tenant.estimator->predict(tenant.cap, 1));
     accounts_.push_back({.model = tenant.model,
-                         .lane = Lane(*tenant.spec, tenant.cap, streams_, *tenant.estimator),
+                         .lane = Lane(*tenant.spec, tenant.cap, terms[i].usual_rows,
+                                      streams_.size(), *tenant.estimator),
                          .slo = slo_of(*tenant.spec),
-                         .burst = from_ms(burst_ms / share),
-                         .share = share * streams_,
-                         .longest_block = longest_block(tenants, i),
-                         .planned_rows = planned_rows(tenant),
-                         .paid_until = paid_until[tenant.model]});
+                         .burst = from_ms(burst_ms / terms[i].share),
+                         .share = terms[i].share * streams_.size(),
+                         .terms = terms[i]});
+    if (const Account* kept = earlier[tenant.model]) {
+      accounts_.back().paid_until = kept->paid_until;
+      accounts_.back().timer = kept->timer;
+    }
   }
 }
 
-void Dispatcher::add(int lane, const Request& request, Duration batch_wait, Time now) {
-  accounts_[lane].lane.add(request);
-  const bool is_first = waiting_++ == 0;
-  if (!is_first && gathers_until_ == kNever) return;
-  Time until = batch_wait > Duration::zero()
-                   ? accounts_[lane].lane.may_gather_until(request, batch_wait)
-                   : now;
-  if (!is_first) until = std::min(until, gathers_until_);
-  gathers_until_ = until > now ? until : kNever;
+// A wait is worth it only if something else can use the time: jobs, or a batch that the request
+// would pre-empt.
+void Dispatcher::add(int lane, const Request& request, const Patience& patience, Time now) {
+  Account& account = accounts_[lane];
+  const bool is_first = account.lane.empty();
+  account.lane.add(request);
+  ++waiting_;
+  account.timer.note_arrival(request);
+  if (account.timer.is_waiting()) {
+    account.timer.include(account.lane, request, now);
+    if (!patience.may_wait) account.timer.cancel();
+    return review_timers();
+  }
+  if (!is_first || !patience.may_wait) return;
+  const auto is_below = [&](const Running& running) {
+    return running.level > account.terms.ordinary.level;
+  };
+  if (patience.for_jobs) {
+    account.timer.begin(account.lane, request, patience.longest, now);
+  } else if (preempts_ && streams_.idle_count() == 0 &&
+             std::ranges::any_of(streams_.running(), is_below)) {
+    account.timer.begin(account.lane, request, std::nullopt, now);
+  }
+  account.waits_for_jobs = patience.for_jobs;
+  if (account.timer.is_waiting()) review_timers();
+}
+
+void Dispatcher::review_timers() {
+  gathers_until_ = kNever;
+  waiting_for_jobs_ = 0;
+  for (Account& account : accounts_) {
+    if (!account.timer.is_waiting()) continue;
+    if (account.lane.empty()) account.timer.cancel();
+    gathers_until_ = std::min(gathers_until_, account.timer.until());
+    if (account.waits_for_jobs) waiting_for_jobs_ += account.lane.waiting();
+  }
+}
+
+void Dispatcher::end_gathering(Time now) {
+  for (Account& account : accounts_) {
+    if (now >= account.timer.until()) account.timer.time_out(now);
+  }
+  review_timers();
 }
 
 void Dispatcher::move_all_to(int lane, std::vector<Request>& out) {
   waiting_ -= accounts_[lane].lane.waiting();
   accounts_[lane].lane.move_all_to(out);
+  if (gathers_until_ != kNever) review_timers();
 }
 
 void Dispatcher::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
@@ -116,6 +95,7 @@ void Dispatcher::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
     if (!account.lane.empty()) account.lane.sweep(now, idle, dropped);
   }
   waiting_ -= static_cast<int>(dropped.size() - before);
+  if (dropped.size() > before) review_timers();
 }
 
 void Dispatcher::expire(Time now, std::vector<Dropped>& dropped) {
@@ -129,34 +109,62 @@ bool Dispatcher::overdrawn(const Account& account, Time now) const {
   return used + scaled(account.lane.backlog(), 1 / account.share) > account.burst;
 }
 
-int Dispatcher::choose(Time now) const {
-  enum Rank { kTimely, kLate, kOverdrawn, kNoSlo, kEmpty };
+// A model that has drawn more than its share pre-empts only where no deadline is at stake.
+bool Dispatcher::may_preempt(const Account& account, const Running& victim, Time now) const {
+  if (account.timer.is_waiting() || account.next_turn().level >= victim.level) return false;
+  if (victim.deadline == kNever || victim.is_bulk || !overdrawn(account, now)) return true;
+  const auto has_timely = [&](const Account& other) {
+    return &other != &account && other.lane.urgent_deadline() != kNever;
+  };
+  return victim.lane >= 0 && std::ranges::none_of(accounts_, has_timely) &&
+         victim.deadline - victim.expected_end() > accounts_[victim.lane].slo / 2;
+}
+
+// The lane that goes next: on an idle stream, or else in the place of `victim`.
+std::optional<int> Dispatcher::choose(const Running* victim, Time now) const {
+  enum Rank { kTimely, kLate, kOverdrawn, kNoSlo, kGathering, kNotNow };
   const auto order = [&](const Account& account) -> std::pair<Rank, Time> {
-    if (account.lane.empty()) return {kEmpty, kNever};
-    if (account.slo == kNever) return {kNoSlo, account.paid_until};
+    if (victim != nullptr && !may_preempt(account, *victim, now)) return {kNotNow, kNever};
+    if (account.timer.is_waiting()) {
+      return {account.waits_for_jobs ? kNotNow : kGathering, account.timer.until()};
+    }
+    if (account.slo == kNever || accounts_.size() == 1) return {kNoSlo, account.paid_until};
     if (overdrawn(account, now)) return {kOverdrawn, account.paid_until - account.burst};
     const Time deadline = account.lane.urgent_deadline();
     return deadline == kNever ? std::pair(kLate, account.paid_until) : std::pair(kTimely, deadline);
   };
-  int chosen = 0;
-  std::pair<Rank, Time> first{kEmpty, kNever};
+  std::optional<int> chosen;
+  std::pair<Rank, Time> first{kNotNow, Time::min()};
   for (int lane = 0; lane < std::ssize(accounts_); ++lane) {
+    const Account& account = accounts_[lane];
+    if (account.lane.empty()) continue;
     // With many models, most are ruled out by this, before their backlog is added up.
-    if (first.first == kTimely && accounts_[lane].lane.urgent_deadline() >= first.second) continue;
-    const std::pair<Rank, Time> own = order(accounts_[lane]);
+    if (first.first == kTimely && account.lane.urgent_deadline() >= first.second) continue;
+    const std::pair<Rank, Time> own = order(account);
     if (own < first) first = own, chosen = lane;
   }
   return chosen;
 }
 
-Time Dispatcher::end_limit(const Account& chosen, Time now) const {
+std::optional<int> Dispatcher::stream_to_preempt(Time now) const {
+  if (!preempts_ || waiting_ == 0) return std::nullopt;
+  const Running* victim = streams_.easiest_to_preempt();
+  if (victim == nullptr || !choose(victim, now)) return std::nullopt;
+  return victim->stream;
+}
+
+Lane::Room Dispatcher::room_for(const Account& chosen, Time now) const {
+  Lane::Room room{.longest_block = chosen.next_turn().longest_block,
+                  .idle_cores = preempts_ && waiting_ == 1 ? streams_.idle_count() : 0,
+                  .is_sole_user = accounts_.size() == 1 && streams_.size() == 1};
+  if (room.longest_block == kNever) return room;
   // Work within the plan runs at the plan's batch sizes, which allow for the neighbours.
-  if (chosen.longest_block == kNever) return kNever;
-  const bool planned = !overdrawn(chosen, now) && chosen.lane.urgent_deadline() != kNever;
-  if (planned) return kNever;
+  const bool is_bulk = chosen.slo == kNever || chosen.lane.is_bulk_next();
+  if (!is_bulk && !overdrawn(chosen, now) && chosen.lane.urgent_deadline() != kNever) return room;
   // Under a flood every request of the others waits for such a batch, not just one now and then.
-  const bool flooded = chosen.lane.backlog() > 2 * chosen.slo;
-  return now + chosen.longest_block / (flooded ? 2 : 1);
+  const bool flooded = is_bulk || chosen.lane.backlog() > 2 * chosen.slo;
+  room.end_by = now + room.longest_block / (flooded ? 2 : 1);
+  return room;
 }
 
 // Time that nobody else wanted is not held against a model: once the least indebted of those that
@@ -174,38 +182,55 @@ void Dispatcher::forgive_common_debt(const Account& chosen, Time now) {
 // A slice with time to spare runs small batches, which cost more a row. That is no fault of the
 // model's, so it pays what the rows would have cost in its planned batches.
 double Dispatcher::discount(const Account& account, int rows) {
-  if (rows >= account.planned_rows) return 1;
+  if (rows >= account.terms.planned_rows) return 1;
   const auto per_row = [&](int count) { return to_ms(account.lane.predict(count, 1)) / count; };
-  return per_row(rows) > 0 ? per_row(account.planned_rows) / per_row(rows) : 1;
+  return per_row(rows) > 0 ? per_row(account.terms.planned_rows) / per_row(rows) : 1;
 }
 
-bool Dispatcher::take(Time now, Batch& batch, std::vector<Dropped>& dropped) {
-  if (waiting_ == 0 || gathers_until_ != kNever || std::ssize(running_) == streams_) return false;
-  sweep(now, waiting_ == 1 && running_.empty(), dropped);
-  if (waiting_ == 0) return false;
+bool Dispatcher::take(int stream, Time now, Batch& batch, std::vector<Dropped>& dropped) {
+  if (!has_work_for_idle_stream()) return false;
+  const Running* victim = nullptr;
+  if (streams_.idle_count() > 0) {
+    if (stream == kAnyStream) stream = streams_.first_idle();
+    if (!streams_.is_idle(stream)) return false;
+  } else {
+    if (!preempts_) return false;
+    victim = stream == kAnyStream ? streams_.easiest_to_preempt() : &streams_.on_top(stream);
+    if (victim == nullptr || victim->level == 0) return false;
+    stream = victim->stream;
+  }
+  sweep(now, waiting_ == 1 && streams_.running().empty(), dropped);
+  const std::optional<int> lane = choose(victim, now);
+  if (!lane) return false;
 
-  const int lane = accounts_.size() == 1 ? 0 : choose(now);
-  Account& account = accounts_[lane];
+  Account& account = accounts_[*lane];
   forgive_common_debt(account, now);
-  account.lane.take(now, end_limit(account, now), batch);
   batch.model = account.model;
-  waiting_ -= static_cast<int>(batch.requests.size());
+  batch.stream = stream;
+  batch.level = account.next_turn().level;
+  account.lane.take(now, room_for(account, now), batch);
+  if (!batch.cut_from) waiting_ -= static_cast<int>(batch.requests.size());
+  if (account.timer.is_waiting()) {
+    account.timer.cancel();
+    review_timers();
+  }
   account.paid_until = std::max(account.paid_until, now) +
                        scaled(batch.expected, discount(account, batch.rows) / account.share);
   const Time deadline = std::ranges::min(batch.requests, {}, &Request::deadline).deadline;
-  running_.push_back(
-      {batch.requests.front().id, lane, batch.expected, now + batch.expected, deadline});
+  streams_.start({batch.id, *lane, stream, batch.level, batch.expected, now, deadline,
+                  batch.requests.front().is_bulk});
   return true;
 }
 
-void Dispatcher::finish(uint64_t first_request, Time now) {
-  const auto running = std::ranges::find(running_, first_request, &Running::first_id);
-  check(running != running_.end(), "a batch that finishes was running");
-  if (running->lane >= 0) {
-    Account& account = accounts_[running->lane];
-    account.paid_until += scaled(now - running->expected_end, 1 / account.share);
+Duration Dispatcher::finish(uint64_t batch, Time now) {
+  const Running ended = streams_.finish(batch, now);
+  if (ended.lane >= 0) {
+    Account& account = accounts_[ended.lane];
+    account.paid_until += scaled(now - ended.expected_end(), 1 / account.share);
+    if (ended.level > 0 && !ended.is_bulk)
+      account.lane.note_preemption(ended.preempted, now - ended.started);
   }
-  running_.erase(running);
+  return ended.preempted;
 }
 
 bool Dispatcher::keeps_up(const Batch& taken, Time now) const {
@@ -222,19 +247,22 @@ bool Dispatcher::keeps_up(const Batch& taken, Time now) const {
 }
 
 Time Dispatcher::finish_estimate(int lane, const Request& request, Time now) const {
+  const int level = accounts_[lane].terms.ordinary.level;
   Duration ahead{0};
-  for (const Running& running : running_)
-    ahead += std::max(running.expected_end - now, Duration(0));
-  for (const Account& account : accounts_) {
-    if (!account.lane.empty()) ahead += account.lane.backlog();
+  for (const Running& running : streams_.running()) {
+    if (running.level <= level) ahead += std::max(running.expected_end() - now, Duration(0));
   }
-  return now + ahead / streams_ + accounts_[lane].lane.predict(request.rows, request.size);
+  for (const Account& account : accounts_) {
+    if (!account.lane.empty() && account.next_turn().level <= level)
+      ahead += account.lane.backlog();
+  }
+  return now + ahead / streams_.size() + accounts_[lane].lane.predict(request.rows, request.size);
 }
 
 Time Dispatcher::last_safe_moment() const {
   Time deadline = kNever;
   Duration work{0};
-  for (const Running& running : running_) {
+  for (const Running& running : streams_.running()) {
     if (running.deadline == kNever) return Time::min() / 2;
     deadline = std::min(deadline, running.deadline);
     work += running.expected;

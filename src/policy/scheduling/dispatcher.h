@@ -1,47 +1,61 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "policy/scheduling/batch_timer.h"
 #include "policy/scheduling/lane.h"
+#include "policy/scheduling/stream_table.h"
+#include "policy/scheduling/tenants.h"
 
 namespace cotenant {
 
-// Decides which model runs next on one slice.
+// Decides which model runs next on one slice, and on which stream.
 //
 // Models take turns in deadline order while each keeps within its planned share of the slice's
 // time, give or take a burst. One that has drawn more goes behind the others, with batches short
 // enough not to block them, so its overload stays its own. Models without an SLO come last.
+//
+// Where the slice `preempts`, a batch may also start on a stream that runs one of a lower level.
 class Dispatcher {
  public:
-  struct Tenant {
-    int model;
-    const ModelSpec* spec;
-    int cap;
-    double rate;
-    const Estimator* estimator;
+  static constexpr int kAnyStream = -1;
+
+  // Whether a request may wait for others to share its batch.
+  struct Patience {
+    bool may_wait = false;
+    bool for_jobs = false;            // They can use the time, so it waits even at an idle stream.
+    std::optional<Duration> longest;  // As GovernorSettings::batch_wait.
   };
 
-  explicit Dispatcher(int streams) : streams_(streams) {}
+  Dispatcher(int streams, bool preempts) : streams_(streams), preempts_(preempts) {}
 
   // Nothing may be waiting. Batches run on, and a model that stays keeps its account. Lanes are
   // numbered as the tenants are, whose estimators must last until the next call.
   void set_tenants(const std::vector<Tenant>& tenants);
 
-  // With a `batch_wait`, a request that finds nothing waiting may begin a gathering: no batch
-  // starts until one is full, a request comes that cannot wait, or the time is up.
-  void add(int lane, const Request& request, Duration batch_wait, Time now);
+  void add(int lane, const Request& request, const Patience& patience, Time now);
   void move_all_to(int lane, std::vector<Request>& out);
 
-  // Starts a batch, if a stream is free and a request waits. Either way it may drop requests.
-  bool take(Time now, Batch& batch, std::vector<Dropped>& dropped);
-  void finish(uint64_t first_request, Time now);
+  // Starts a batch, whose `id` is set, if one is due on that stream. Either way it may drop
+  // requests. A stream is pre-empted only if none is idle.
+  bool take(int stream, Time now, Batch& batch, std::vector<Dropped>& dropped);
+
+  // Returns for how long the batch was pre-empted.
+  Duration finish(uint64_t batch, Time now);
   void expire(Time now, std::vector<Dropped>& dropped);
 
-  // kNever if it is not gathering.
-  Time gathers_until() const { return waiting_ > 0 ? gathers_until_ : kNever; }
-  void end_gathering() { gathers_until_ = kNever; }
+  const StreamTable& streams() const { return streams_; }
 
-  bool busy() const { return (waiting_ > 0 && gathers_until_ == kNever) || !running_.empty(); }
+  // Whether an idle stream would take a batch; and, with none idle, the stream that would.
+  bool has_work_for_idle_stream() const { return waiting_ > waiting_for_jobs_; }
+  std::optional<int> stream_to_preempt(Time now) const;
+
+  // When the first wait for a fuller batch ends, or kNever. end_gathering() ends those that are up.
+  Time gathers_until() const { return gathers_until_; }
+  void end_gathering(Time now);
+
+  bool busy() const { return has_work_for_idle_stream() || !streams_.running().empty(); }
   int waiting() const { return waiting_; }
 
   // Whether the batch just taken, and each model's next one, has room to spare, is short against
@@ -49,7 +63,7 @@ class Dispatcher {
   // and leaves no backlog. It never holds for unbatched service.
   bool keeps_up(const Batch& taken, Time now) const;
 
-  // When a request added now would be done, if all that is here went first.
+  // When a request added now would be done, if all here that it cannot pre-empt went first.
   Time finish_estimate(int lane, const Request& request, Time now) const;
 
   // The last moment at which all the work here could start afresh and meet every deadline. It is
@@ -57,35 +71,38 @@ class Dispatcher {
   Time last_safe_moment() const;
 
  private:
+  using Running = StreamTable::Running;
+
   struct Account {
     int model;
     Lane lane;
     Duration slo;  // kNever without one.
     Duration burst;
     double share;
-    Duration longest_block;  // The longest batch that leaves the other models time for theirs.
-    int planned_rows;
+    TenantTerms terms;
     Time paid_until{0};  // When its share will have paid for the time that it has used.
-  };
-  struct Running {
-    uint64_t first_id;
-    int lane;  // -1 if its model has left the slice.
-    Duration expected;
-    Time expected_end;
-    Time deadline;
+    BatchTimer timer;
+    bool waits_for_jobs = false;
+
+    const TenantTerms::Turn& next_turn() const {
+      return lane.is_bulk_next() ? terms.bulk : terms.ordinary;
+    }
   };
 
   void sweep(Time now, bool idle, std::vector<Dropped>& dropped);
+  void review_timers();
   bool overdrawn(const Account& account, Time now) const;
+  bool may_preempt(const Account& account, const Running& victim, Time now) const;
   static double discount(const Account& account, int rows);
-  int choose(Time now) const;
-  Time end_limit(const Account& chosen, Time now) const;
+  std::optional<int> choose(const Running* victim, Time now) const;
+  Lane::Room room_for(const Account& chosen, Time now) const;
   void forgive_common_debt(const Account& chosen, Time now);
 
-  int streams_;
+  StreamTable streams_;
+  bool preempts_;
   std::vector<Account> accounts_;
-  std::vector<Running> running_;
   int waiting_ = 0;
+  int waiting_for_jobs_ = 0;
   Time gathers_until_ = kNever;
 };
 

@@ -13,16 +13,39 @@ constexpr double kEfficientEnough = 0.9;
 // ever. An idle slice therefore tries one such request at most this often.
 constexpr Duration kTrialInterval = std::chrono::seconds(1);
 
+// A piece may take this many times what one row does, however little time there is.
+constexpr double kLeastPiece = 1.3;
+// Work that nobody waits for is not cut finer than this, or than the second for an idle core.
+constexpr Duration kBackgroundPiece = std::chrono::milliseconds(20);
+constexpr Duration kWorthACore = std::chrono::milliseconds(2);
+
+constexpr uint64_t kPieceId = uint64_t{1} << 62;
+
+constexpr double kSpreadsOfCaution = 2;
+constexpr double kPreemptionMemory = 16;  // Batches.
+constexpr double kMostPreempted = 0.75;
+
 }  // namespace
 
-Lane::Lane(const ModelSpec& spec, int cap, int streams, const Estimator& estimator)
+Lane::Lane(const ModelSpec& spec, int cap, int usual_rows, int streams, const Estimator& estimator)
     : cap_(cap),
+      usual_rows_(usual_rows),
       streams_(streams),
+      slo_(spec.slo_ms ? from_ms(*spec.slo_ms) : kNever),
       late_policy_(spec.late),
       max_wait_(spec.max_wait),
       estimator_(&estimator) {}
 
-void Lane::add(const Request& request) {
+// Beyond what the plan allows for, and either sure to miss or to make others miss. If an ordinary
+// request cannot meet the SLO either, none is singled out.
+bool Lane::is_too_large(const Request& request) const {
+  if (slo_ == kNever || (request.rows == 1 && request.size <= 1)) return false;
+  const Duration most = request.rows > usual_rows_ && request.can_split ? slo_ / 2 : slo_;
+  return predict(request.rows, request.size) > most &&
+         predict(1, std::min(request.size, 1.0)) <= slo_;
+}
+
+void Lane::add(Request request) {
   auto line = std::ranges::find_if(lines_, [&](const Line& candidate) {
     return (candidate.shape == request.shape && candidate.rank == request.rank) || waiting_ == 0;
   });
@@ -34,6 +57,12 @@ void Lane::add(const Request& request) {
   line->rows += request.rows;
   ++waiting_;
 
+  if (late_policy_ == Late::kServe && (request.is_bulk || is_too_large(request))) {
+    request.is_bulk = true;
+    line->late.push_back(request);
+    ++late_;
+    return;
+  }
   std::deque<Request>& queue = line->timely;
   if (queue.empty() || queue.back().deadline <= request.deadline) {
     queue.push_back(request);
@@ -109,6 +138,20 @@ bool Lane::is_overbooked(const Line& line, Time now) const {
          now + time_for(line.rows, line.size) / streams_ > line.timely.back().deadline;
 }
 
+// A request that runs in pieces has waited only since its last one.
+void Lane::drop_expired(Line& line, std::deque<Request>& queue, Time now,
+                        std::vector<Dropped>& dropped) {
+  for (size_t i = 0; i < queue.size() && now - queue[i].arrived >= max_wait_;) {
+    if (queue[i].last_cut > now - max_wait_) {
+      ++i;
+      continue;
+    }
+    const auto expired = queue.begin() + static_cast<ptrdiff_t>(i);
+    std::rotate(queue.begin(), expired, expired + 1);
+    dropped.push_back({pop(line, queue), Dropped::Cause::kExpired});
+  }
+}
+
 void Lane::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
   if (now >= next_timeout_) apply_timeouts(now, dropped);
   for (Line& line : lines_) {
@@ -116,11 +159,8 @@ void Lane::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
            now + predict(line.timely.front().rows, line.size) > line.timely.front().deadline) {
       give_up(line);
     }
-    for (std::deque<Request>* queue : {&line.late, &line.timely}) {
-      while (!queue->empty() && now - queue->front().arrived >= max_wait_) {
-        dropped.push_back({pop(line, *queue), Dropped::Cause::kExpired});
-      }
-    }
+    drop_expired(line, line.late, now, dropped);
+    drop_expired(line, line.timely, now, dropped);
     while (late_policy_ == Late::kReject && !line.late.empty()) {
       if (idle && waiting_ == 1 && now >= next_trial_ && now < line.late.front().deadline) {
         next_trial_ = now + kTrialInterval;
@@ -146,13 +186,27 @@ Time Lane::urgent_deadline() const {
   return earliest;
 }
 
-Time Lane::may_gather_until(const Request& request, Duration longest) const {
+int Lane::rows() const {
   int rows = 0;
   for (const Line& line : lines_) rows += line.rows;
-  if (rows >= cap_ || request.deadline == kNever) return request.arrived;
-  const Duration own =
-      std::min({request.deadline - request.arrived, request.expires - request.arrived, max_wait_});
-  return request.arrived + std::min(longest, own / 2 - predict(cap_, request.size));
+  return rows;
+}
+
+Duration Lane::time_allowed(const Request& request) const {
+  return std::min(
+      {request.deadline - request.arrived, request.expires - request.arrived, max_wait_});
+}
+
+void Lane::note_preemption(Duration preempted, Duration took) {
+  if (took <= Duration::zero()) return;
+  const double part = std::min(to_ms(preempted) / to_ms(took), kMostPreempted);
+  preempted_part_ += (part - preempted_part_) / kPreemptionMemory;
+}
+
+// A batch that is grown until its mean time just meets a deadline misses it half of the time.
+Duration Lane::cautious_time(int rows, double size) const {
+  const double caution = (1 + kSpreadsOfCaution * estimator_->spread()) / (1 - preempted_part_);
+  return caution == 1 ? predict(rows, size) : scaled(predict(rows, size), caution);
 }
 
 Duration Lane::time_for(int rows, double size) const {
@@ -169,14 +223,21 @@ Duration Lane::backlog() const {
 }
 
 // Of the lowest rank, the line with the most urgent request, or else the one that waited longest.
-Lane::Line& Lane::next_line() {
-  return *std::ranges::min_element(lines_, {}, [](const Line& line) {
+size_t Lane::next_line() const {
+  const auto next = std::ranges::min_element(lines_, {}, [](const Line& line) {
     if (!line.timely.empty()) {
       return std::tuple(line.rank, line.timely.front().deadline, line.timely.front().arrived);
     }
     if (line.late.empty()) return std::tuple(UINT32_MAX, Time::max(), Time::max());
     return std::tuple(line.rank, Time::max(), line.late.front().arrived);
   });
+  return next - lines_.begin();
+}
+
+bool Lane::is_bulk_next() const {
+  if (late_ == 0) return false;
+  const Line& line = lines_[next_line()];
+  return line.timely.empty() && line.late.front().is_bulk;
 }
 
 // The rows of the largest batch that starts at timely[first] and ends by `end_by`.
@@ -189,7 +250,7 @@ int Lane::rows_that_fit(const Line& line, size_t first, Time now, Time end_by,
     rows += line.timely[i].rows;
     if (i > first && rows > cap_) break;
     // Measured curves have dips, so a larger batch may fit where a smaller one did not.
-    if (i == first || now + predict(rows, line.size) <= end_by) {
+    if (i == first || now + cautious_time(rows, line.size) <= end_by) {
       best_rows = rows;
       *count = i - first + 1;
     }
@@ -223,28 +284,93 @@ size_t Lane::hopeless_heads(const Line& line, Time now, Time end_by) const {
   return 0;
 }
 
-void Lane::take(Time now, Time end_by, Batch& batch) {
-  Line& line = next_line();
-  batch.requests.clear();
-  batch.rows = 0;
+// At least one.
+int Lane::rows_within(Duration time, double size, int most) const {
+  int least = 1;
+  while (least < most) {
+    const int middle = least + (most - least + 1) / 2;
+    if (predict(middle, size) <= time) {
+      least = middle;
+    } else {
+      most = middle - 1;
+    }
+  }
+  return least;
+}
+
+// Planned work is cut only for the neighbours' sake, and no finer than the plan's cap. Other work
+// is cut so that what comes later can pass it, and so that idle cores can share it.
+int Lane::piece_rows(const Request& request, bool is_late, Time now, const Room& room) const {
+  if (!request.can_split || request.rows == 1 || request.is_retry()) return request.rows;
+  const bool is_background = is_late || slo_ == kNever;
+  const Duration at_cap = predict(cap_, std::min(request.size, 1.0));
+  Duration longest =
+      room.end_by != kNever ? room.end_by - now : std::max(room.longest_block, at_cap);
+  if (is_background && !(room.is_sole_user && slo_ == kNever)) {
+    longest = std::min(longest, std::max(at_cap, kBackgroundPiece));
+  }
+  longest = std::max(longest, scaled(predict(1, request.size), kLeastPiece));
+  const int rows = predict(request.rows, request.size) <= longest
+                       ? request.rows
+                       : rows_within(longest, request.size, request.rows);
+  if (!is_background || room.idle_cores < 2) return rows;
+  const int shared = (request.rows + room.idle_cores - 1) / room.idle_cores;
+  const Duration saved = predict(rows, request.size) - predict(shared, request.size);
+  return shared < rows && saved >= kWorthACore ? shared : rows;
+}
+
+void Lane::cut_piece(Line& line, Request& request, int rows, Time now, Batch& batch) {
+  request.last_cut = now;
+  request.expires = request.delayed_at = kNever;
+  request.rows -= rows;
+  line.rows -= rows;
+  Request& piece = batch.requests.emplace_back(request);
+  piece.id = kPieceId | batch.id;
+  piece.rows = batch.rows = rows;
+  piece.is_piece = true;
+  batch.cut_from = request.id;
+}
+
+// The batch grows only while it would end by `end_by`.
+void Lane::join_requests(Line& line, Time now, Time end_by, Batch& batch) {
   const auto take_from = [&](std::deque<Request>& queue) {
     batch.requests.push_back(pop(line, queue));
     batch.rows += batch.requests.back().rows;
   };
-
-  if (!line.timely.empty()) {
-    for (size_t heads = hopeless_heads(line, now, end_by); heads > 0; --heads) give_up(line);
+  if (line.timely.empty()) {
+    take_from(line.late);
+  } else {
     end_by = std::min(end_by, line.timely.front().deadline);
     size_t count = 0;
     rows_that_fit(line, 0, now, end_by, &count);
     while (count-- > 0) take_from(line.timely);
   }
-  if (batch.requests.empty()) take_from(line.late);
   // Late requests ride along where that delays nobody who can still make it.
   while (late_policy_ == Late::kServe && line.timely.empty() && !line.late.empty()) {
-    const int rows = batch.rows + line.late.front().rows;
-    if (rows > cap_ || now + predict(rows, line.size) > end_by) break;
+    const Request& next = line.late.front();
+    const int rows = batch.rows + next.rows;
+    if (rows > cap_ || next.is_bulk != batch.requests.front().is_bulk ||
+        now + cautious_time(rows, line.size) > end_by) {
+      break;
+    }
     take_from(line.late);
+  }
+}
+
+void Lane::take(Time now, const Room& room, Batch& batch) {
+  Line& line = lines_[next_line()];
+  batch.requests.clear();
+  batch.rows = 0;
+  batch.cut_from.reset();
+  const bool is_late = line.timely.empty();
+  if (!is_late) {
+    for (size_t heads = hopeless_heads(line, now, room.end_by); heads > 0; --heads) give_up(line);
+  }
+  Request& first = is_late ? line.late.front() : line.timely.front();
+  if (const int rows = piece_rows(first, is_late, now, room); rows < first.rows) {
+    cut_piece(line, first, rows, now, batch);
+  } else {
+    join_requests(line, now, room.end_by, batch);
   }
   batch.started = now;
   batch.expected = predict(batch.rows, line.size);

@@ -11,13 +11,21 @@ namespace cotenant {
 
 // One model's waiting requests on one slice, and the choice of which of them form its next batch.
 // Requests queue by rank, shape and deadline. Those that can no longer make it go behind those that
-// can.
+// can, and so do bulk ones, which are too large for the SLO.
 class Lane {
  public:
-  Lane(const ModelSpec& spec, int cap, int streams, const Estimator& estimator);
+  // What the slice allows the next batch.
+  struct Room {
+    Time end_by = kNever;             // For work outside the plan.
+    Duration longest_block = kNever;  // What the other models can wait for.
+    int idle_cores = 0;               // Streams of one core that have nothing else to run.
+    bool is_sole_user = false;        // The slice has one stream, and no other model.
+  };
+
+  Lane(const ModelSpec& spec, int cap, int usual_rows, int streams, const Estimator& estimator);
 
   bool empty() const { return waiting_ == 0; }
-  void add(const Request& request);
+  void add(Request request);
   void move_all_to(std::vector<Request>& out);
 
   // Sets aside the requests that would be late even if they started now, and drops those that have
@@ -28,18 +36,23 @@ class Lane {
   Time urgent_deadline() const;
   int cap() const { return cap_; }
   int waiting() const { return waiting_; }
+  int rows() const;
   bool has_late() const { return late_ > 0; }
+  bool is_bulk_next() const;
+  bool is_one_line() const { return lines_.size() == 1; }
 
-  // Until when a request that has been added may wait for others, at most `longest` from its
-  // arrival. A full batch would then still end in the first half of its time.
-  Time may_gather_until(const Request& request, Duration longest) const;
+  // From the request's arrival until it is late or expires.
+  Duration time_allowed(const Request& request) const;
 
   // How long all that waits would take to run.
   Duration backlog() const;
   Duration predict(int rows, double size) const { return estimator_->predict(rows, size); }
 
-  // Takes the next batch, of at least one request. It grows only while it would end by `end_by`.
-  void take(Time now, Time end_by, Batch& batch);
+  // Takes the next batch: some requests, or a piece of one that would take too long.
+  void take(Time now, const Room& room, Batch& batch);
+
+  // Of a batch's time, higher levels had the core for `preempted`.
+  void note_preemption(Duration preempted, Duration took);
 
  private:
   // The requests of one rank and shape.
@@ -52,7 +65,15 @@ class Lane {
     int rows = 0;
   };
 
-  Line& next_line();
+  size_t next_line() const;
+  bool is_too_large(const Request& request) const;
+  Duration cautious_time(int rows, double size) const;
+  int rows_within(Duration time, double size, int most) const;
+  int piece_rows(const Request& request, bool is_late, Time now, const Room& room) const;
+  void cut_piece(Line& line, Request& request, int rows, Time now, Batch& batch);
+  void join_requests(Line& line, Time now, Time end_by, Batch& batch);
+  void drop_expired(Line& line, std::deque<Request>& queue, Time now,
+                    std::vector<Dropped>& dropped);
   Duration time_for(int rows, double size) const;
   bool is_overbooked(const Line& line, Time now) const;
   int rows_that_fit(const Line& line, size_t first, Time now, Time end_by, size_t* count) const;
@@ -63,13 +84,16 @@ class Lane {
   void prune();
 
   int cap_;
+  int usual_rows_;
   int streams_;
+  Duration slo_;
   Late late_policy_;
   Duration max_wait_;
   const Estimator* estimator_;
   std::vector<Line> lines_;
   int waiting_ = 0;
   int late_ = 0;
+  double preempted_part_ = 0;  // Of recent batches' time.
   Time next_trial_{0};
   Time next_timeout_ = kNever;  // None that waits times out or is delayed before this.
 };

@@ -23,6 +23,7 @@ struct LaneLayout {
   double rate = 0;
   std::optional<double> budget_ms;  // For a pipeline's stage, its part of the SLO.
   std::shared_ptr<const Curve> curve;
+  RequestMix mix{{}};
 
   // What runs its batches. Both are zero while nothing does, and its requests then wait.
   WorkerId worker = 0;

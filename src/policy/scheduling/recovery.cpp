@@ -42,15 +42,15 @@ void Scheduler::lose_worker(WorkerId worker, Time now) {
 void Scheduler::yield_stream(const Batch& batch, Time now) {
   SliceState& slice = *slices_[batch.slice];
   if (slice.layout.lanes.size() < 2) return;
-  const uint64_t first = batch.requests.front().id;
-  free_stream(batch.slice, *std::ranges::find(slice.running, first, &RunningBatch::first_request),
-              now);
+  free_stream(batch.slice, *std::ranges::find(slice.running, batch.id, &RunningBatch::id), now);
   reroute(batch.model, now);
 }
 
 void Scheduler::set_overdue_aside(int number, Time now) {
   for (RunningBatch& batch : slices_[number]->running) {
     if (batch.is_overdue || now < batch.overdue_at) continue;
+    const StreamTable::Running* on_stream = slices_[number]->dispatcher.streams().find(batch.id);
+    if (on_stream != nullptr && now < batch.overdue_at + on_stream->preempted) continue;
     batch.is_overdue = true;
     free_stream(number, batch, now);
     if (batch.model >= 0) reroute(batch.model, now);
@@ -60,8 +60,8 @@ void Scheduler::set_overdue_aside(int number, Time now) {
 void Scheduler::free_stream(int number, RunningBatch& batch, Time now) {
   if (std::exchange(batch.is_set_aside, true)) return;
   SliceState& slice = *slices_[number];
-  slice.dispatcher.finish(batch.first_request, now);
-  set_aside_.push_back(batch.first_request);
+  slice.dispatcher.finish(batch.id, now);
+  set_aside_.push_back({batch.id, number, batch.stream});
   if (slice.is_retired) return review_retired(slice.device);
   tell_governor(number, now);
   woken_.push_back(number);
@@ -87,7 +87,7 @@ void Scheduler::park(const Request& request) {
   check(!model.routes.empty(), "a model with requests is in the plan");
   if (!model.parked) {
     const Route& route = model.routes.front();
-    model.parked.emplace(model.spec, lane_of(route).batch,
+    model.parked.emplace(model.spec, lane_of(route).batch, lane_of(route).batch,
                          slices_[route.slice]->layout.size.streams, *route.estimator);
   }
   model.parked->add(request);

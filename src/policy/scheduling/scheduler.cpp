@@ -78,13 +78,14 @@ int Scheduler::enqueue(const Request& request, Time now) {
 
 void Scheduler::enqueue_on(const Route& route, const Request& request, Time now) {
   SliceState& slice = *slices_[route.slice];
-  // Fuller batches leave time over, which is worth a wait only if jobs can use it. A full queue
-  // would refuse the requests that it waits for.
   const Governor& governor = devices_[slice.device].governor;
-  const bool gathers = batch_wait_ > Duration::zero() && governor.has_jobs() &&
-                       !is_full(request.model) && !request.is_retry() &&
-                       governor.reaches(slice.layout.first_unit, slice.layout.size.units);
-  slice.dispatcher.add(route.lane, request, gathers ? batch_wait_ : Duration::zero(), now);
+  // A full queue would refuse the requests that it waits for.
+  const Dispatcher::Patience patience{
+      .may_wait = !is_full(request.model) && !request.is_retry(),
+      .for_jobs = batch_wait_ != Duration::zero() && governor.has_jobs() &&
+                  governor.reaches(slice.layout.first_unit, slice.layout.size.units),
+      .longest = batch_wait_};
+  slice.dispatcher.add(route.lane, request, patience, now);
   tell_governor(route.slice, now);
 }
 
@@ -103,7 +104,6 @@ std::optional<int> Scheduler::submit(const Request& request, Time now) {
 
 Time Scheduler::gathering_ends(int device) const {
   Time first = kNever;
-  if (batch_wait_ == Duration::zero()) return first;
   for (const int number : slices_of(device)) {
     first = std::min(first, slices_[number]->dispatcher.gathers_until());
   }
@@ -113,25 +113,27 @@ Time Scheduler::gathering_ends(int device) const {
 bool Scheduler::end_gathering(int slice, Time now) {
   Dispatcher& dispatcher = slices_[slice]->dispatcher;
   if (now < dispatcher.gathers_until()) return false;
-  dispatcher.end_gathering();
+  dispatcher.end_gathering(now);
   tell_governor(slice, now);
   return true;
 }
 
-bool Scheduler::take(int slice, Time now, Batch& batch) {
+bool Scheduler::take(int slice, Time now, Batch& batch, int stream) {
   if (!has_slice(slice) || slices_[slice]->is_blocked) return false;
   SliceState& state = *slices_[slice];
   const size_t dropped_before = dropped_.size();
-  const bool started = state.dispatcher.take(now, batch, dropped_);
+  batch.id = batches_taken_ + 1;
+  const bool started = state.dispatcher.take(stream, now, batch, dropped_);
   if (started) {
+    ++batches_taken_;
     ModelState& model = *models_[batch.model];
     const LaneLayout& lane = lane_of(*std::ranges::find(model.routes, slice, &Route::slice));
-    model.waiting -= static_cast<int>(batch.requests.size());
+    if (!batch.cut_from) model.waiting -= static_cast<int>(batch.requests.size());
     batch.slice = slice;
     batch.worker = lane.worker;
     batch.session = lane.session;
     const Duration patience = now < model.distrusted_until ? kLeastPatience : kOverdueAfter;
-    state.running.push_back({batch.requests.front().id, batch.model, now,
+    state.running.push_back({batch.id, batch.stream, batch.model, now,
                              now + std::max(patience, scaled(batch.expected, kOverdueFactor)),
                              batch.requests.front().is_retry()});
   }
@@ -150,46 +152,49 @@ bool Scheduler::take(int slice, Time now, Batch& batch) {
 
 void Scheduler::finish(const Batch& batch, Time now, bool succeeded) {
   SliceState& slice = *slices_[batch.slice];
-  const auto found =
-      std::ranges::find(slice.running, batch.requests.front().id, &RunningBatch::first_request);
+  const auto found = std::ranges::find(slice.running, batch.id, &RunningBatch::id);
   check(found != slice.running.end(), "a batch that finishes was running");
   const RunningBatch ended = *found;
   slice.running.erase(found);
-  if (!ended.is_set_aside) slice.dispatcher.finish(ended.first_request, now);
-  devices_[slice.device].busy_time += scaled(now - batch.started, slice.stream_part);
+  const Duration preempted =
+      ended.is_set_aside ? Duration::zero() : slice.dispatcher.finish(batch.id, now);
+  const Duration took = now - batch.started - preempted;
+  devices_[slice.device].busy_time += scaled(took, slice.stream_part);
 
   if (slice.is_retired) {
     review_retired(slice.device);  // This may free the slice.
   } else {
-    if (succeeded && ended.model >= 0 && !ended.is_set_aside) learn_from(batch, now);
+    if (succeeded && ended.model >= 0 && !ended.is_set_aside) learn_from(batch, preempted, now);
     tell_governor(batch.slice, now);
   }
   if (ended.model < 0) return;
   ModelState& model = *models_[ended.model];
   ++model.usage->batches;
   model.usage->rows += batch.rows;
-  model.usage->time += now - batch.started;
-  if (!succeeded &&
-      now - batch.started > std::max(kLongFailure, scaled(batch.expected, kOverdueFactor))) {
+  model.usage->time += took;
+  if (!succeeded && took > std::max(kLongFailure, scaled(batch.expected, kOverdueFactor))) {
     model.distrusted_until = now + kDistrust;
   }
   if (model.has_retries || ended.is_set_aside) reroute(ended.model, now);
 }
 
-void Scheduler::learn_from(const Batch& batch, Time now) {
+void Scheduler::learn_from(const Batch& batch, Duration preempted, Time now) {
   const SliceState& slice = *slices_[batch.slice];
   Governor& governor = devices_[slice.device].governor;
-  const Duration took = now - batch.started;
-  const Duration beside_jobs = governor.reaches(slice.layout.first_unit, slice.layout.size.units)
-                                   ? governor.time_awake(now) - batch.jobs_awake_before
-                                   : Duration::zero();
+  const Duration took = now - batch.started - preempted;
+  const Duration beside_jobs =
+      governor.reaches(slice.layout.first_unit, slice.layout.size.units)
+          ? std::min(took, governor.time_awake(now) - batch.jobs_awake_before)
+          : Duration::zero();
   const std::vector<Route>& routes = models_[batch.model]->routes;
   const auto route = std::ranges::find(routes, batch.slice, &Route::slice);
   if (route != routes.end() && to_ms(beside_jobs) <= kAlone * to_ms(took)) {
     route->estimator->learn(batch.rows, batch.requests.front().size, took);
   }
   governor.on_batch({batch.model, took, batch.expected, beside_jobs}, now);
-  for (const Request& request : batch.requests) governor.on_outcome(request, now, now);
+  for (const Request& request : batch.requests) {
+    if (!request.is_piece) governor.on_outcome(request, now, now);
+  }
 }
 
 void Scheduler::expire(Time now) {

@@ -40,7 +40,8 @@ class Scheduler {
   static constexpr int kParked = -1;
 
   struct RunningBatch {
-    uint64_t first_request;
+    uint64_t id;
+    int stream;
     int model;  // -1 once that model has been removed.
     Time started;
     Time overdue_at;
@@ -60,6 +61,12 @@ class Scheduler {
     std::vector<RunningBatch> running;
     bool is_retired = false;  // It has left the layout, and lasts until its batches end.
     bool is_blocked = false;  // A retired slice still runs a batch on its units.
+  };
+
+  struct SetAside {
+    uint64_t batch;
+    int slice;
+    int stream;
   };
 
   struct Usage {
@@ -115,7 +122,8 @@ class Scheduler {
   // queue is full. Ids must differ among the requests that are here at once.
   std::optional<int> submit(const Request& request, Time now);
 
-  bool take(int slice, Time now, Batch& batch);
+  // The batch may be a piece of a request: see Batch::cut_from.
+  bool take(int slice, Time now, Batch& batch, int stream = Dispatcher::kAnyStream);
 
   // When the first of a device's slices stops waiting for its batches to fill, or kNever.
   Time gathering_ends(int device) const;
@@ -141,10 +149,10 @@ class Scheduler {
   void expire(Time now);
 
   // The driver acts on each of these lists, and clears it: requests that were given up, slices
-  // that may have a batch to take, and the first requests of batches that were set aside.
+  // that may have a batch to take, and batches that were set aside.
   std::vector<Dropped>& dropped() { return dropped_; }
   std::vector<int>& woken() { return woken_; }
-  std::vector<uint64_t>& set_aside() { return set_aside_; }
+  std::vector<SetAside>& set_aside() { return set_aside_; }
 
   int device_count() const { return static_cast<int>(devices_.size()); }
   Governor& governor(int device) { return devices_[device].governor; }
@@ -186,7 +194,7 @@ class Scheduler {
   const Route* route(const Request& request, Time now);
   int enqueue(const Request& request, Time now);
   void enqueue_on(const Route& route, const Request& request, Time now);
-  void learn_from(const Batch& batch, Time now);
+  void learn_from(const Batch& batch, Duration preempted, Time now);
   void note_drops(std::optional<int> slice, size_t first, Time now);
   void tell_governor(int slice, Time now);
   LaneLayout& lane_of(const Route& route) const;
@@ -212,17 +220,18 @@ class Scheduler {
   void free_stream(int number, RunningBatch& batch, Time now);
 
   std::vector<DeviceSpec> specs_;
-  Duration batch_wait_;
+  std::optional<Duration> batch_wait_;
   std::vector<DeviceState> devices_;
   std::vector<std::unique_ptr<SliceState>> slices_;  // These two have null for a free number.
   std::vector<std::unique_ptr<ModelState>> models_;
   std::vector<int> model_order_;
   uint64_t slices_made_ = 0;
+  uint64_t batches_taken_ = 0;
   int unhealthy_models_ = 0;
 
   std::vector<Dropped> dropped_;
   std::vector<int> woken_;
-  std::vector<uint64_t> set_aside_;
+  std::vector<SetAside> set_aside_;
 };
 
 }  // namespace cotenant

@@ -15,6 +15,10 @@ constexpr int kStageBits = 24;
 
 Clients::Clients(const PlanInput& input, const Settings& settings)
     : overhead_(settings.request_overhead), models_(with_stages(input.models, input.pipelines)) {
+  for (const ModelSpec& model : models_) {
+    mixes_.push_back(&input.profiles.mix(model.profile));
+    draws_.emplace_back(seed_for(settings.seed, model.name + " mix"));
+  }
   for (const ModelSpec& model : input.models) add_target(model, settings);
   for (const PipelineSpec& pipeline : input.pipelines) {
     add_target(pipeline.whole, settings);
@@ -59,16 +63,32 @@ void Clients::set_budgets(const std::vector<StageBudget>& budgets) {
   }
 }
 
+void Clients::send(Request request) {
+  const RequestMix& mix = *mixes_[request.model];
+  auto kind = mix.begin();
+  if (mix.size() > 1) {
+    for (double left = draws_[request.model].uniform() - kind->share;
+         left >= 0 && kind + 1 != mix.end(); left -= kind->share) {
+      ++kind;
+    }
+  }
+  request.rows = kind->rows;
+  request.size = kind->size;
+  request.shape = kind->shape;
+  request.can_split = models_[request.model].max_batch != 1;
+  ready_.push_back(request);
+}
+
 void Clients::call(size_t target, Time now) {
   ++outstanding_;
   ++calls_[target];
   const Target& called = targets_[target];
   const Time arrived = now - overhead_;
   if (called.stages.empty()) {
-    ready_.push_back({.id = next_id_++,
-                      .model = static_cast<int>(target),
-                      .arrived = arrived,
-                      .deadline = called.slo == kNever ? kNever : arrived + called.slo});
+    send({.id = next_id_++,
+          .model = static_cast<int>(target),
+          .arrived = arrived,
+          .deadline = called.slo == kNever ? kNever : arrived + called.slo});
     return;
   }
   if (free_flights_.empty()) {
@@ -93,12 +113,11 @@ void Clients::start_stage(size_t flight, size_t stage, Time now) {
   const Target& target = targets_[call.target];
 
   ++call.stages_under_way;
-  ready_.push_back({.id = kStageFlag | flight << kStageBits | stage,
-                    .model = target.stages[stage].model,
-                    .arrived = now,
-                    .deadline = target.slo == kNever
-                                    ? kNever
-                                    : call.arrived + target.slo - target.needed_after[stage]});
+  send({.id = kStageFlag | flight << kStageBits | stage,
+        .model = target.stages[stage].model,
+        .arrived = now,
+        .deadline = target.slo == kNever ? kNever
+                                         : call.arrived + target.slo - target.needed_after[stage]});
 }
 
 void Clients::end_stage(uint64_t id, bool answered, Time now) {
@@ -119,25 +138,37 @@ void Clients::end_stage(uint64_t id, bool answered, Time now) {
   --outstanding_;
 }
 
-void Clients::on_answered(const Batch& batch, Time now) {
-  if (const uint64_t id = batch.requests.front().id; (id & kStageFlag) != 0) {
-    tally(flights_[(id & ~kStageFlag) >> kStageBits].target).add_batch(batch.rows);
-    for (const Request& request : batch.requests) end_stage(request.id, true, now);
-    return;
-  }
-  Tally& counts = tally(batch.model);
-  counts.add_batch(batch.rows);
-  for (const Request& request : batch.requests) counts.add_answer(now - request.arrived);
-  outstanding_ -= batch.requests.size();
+void Clients::on_cut(const Batch& piece) {
+  cut_from_[piece.requests.front().id] = *piece.cut_from;
+  ++splits_[*piece.cut_from].parts;
 }
 
-void Clients::on_refused(const Request& request) {
-  if ((request.id & kStageFlag) != 0) {
-    end_stage(request.id, false, request.arrived);
-    return;
+size_t Clients::target_of(const Request& request) const {
+  const uint64_t id = request.is_piece ? cut_from_.at(request.id) : request.id;
+  return (id & kStageFlag) != 0 ? flights_[(id & ~kStageFlag) >> kStageBits].target : request.model;
+}
+
+void Clients::end_part(const Request& request, bool answered, Time now) {
+  const uint64_t id = request.is_piece ? cut_from_.extract(request.id).mapped() : request.id;
+  if (const auto split = splits_.find(id); split != splits_.end()) {
+    split->second.failed |= !answered;
+    if (--split->second.parts > 0) return;
+    answered = !splits_.extract(split).mapped().failed;
   }
-  tally(request.model).add_refusal();
+  if ((id & kStageFlag) != 0) return end_stage(id, answered, now);
+  if (answered) {
+    tally(request.model).add_answer(now - request.arrived);
+  } else {
+    tally(request.model).add_refusal();
+  }
   --outstanding_;
 }
+
+void Clients::on_answered(const Batch& batch, Time now) {
+  tally(target_of(batch.requests.front())).add_batch(batch.rows);
+  for (const Request& request : batch.requests) end_part(request, true, now);
+}
+
+void Clients::on_refused(const Request& request) { end_part(request, false, request.arrived); }
 
 }  // namespace cotenant::sim

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "policy/request.h"
@@ -10,8 +11,8 @@
 namespace cotenant::sim {
 
 // The clients' side of a run. A target is what a client calls: a model, or a pipeline. This turns
-// calls into the scheduler's requests, follows a pipeline's through its stages, and counts
-// outcomes.
+// calls into the scheduler's requests, drawn from each model's mix, follows a pipeline's through
+// its stages, and counts outcomes.
 class Clients {
  public:
   Clients(const PlanInput& input, const Settings& settings);
@@ -33,6 +34,9 @@ class Clients {
   void call(size_t target, Time now);
   void on_answered(const Batch& batch, Time now);
   void on_refused(const Request& request);
+
+  // A request that is cut into pieces has its outcome when the last of them ends.
+  void on_cut(const Batch& piece);
 
   std::vector<Request>& ready() { return ready_; }
   bool idle() const { return outstanding_ == 0; }
@@ -60,6 +64,14 @@ class Clients {
     bool failed = false;
   };
 
+  struct Split {
+    int parts = 1;
+    bool failed = false;
+  };
+
+  void send(Request request);
+  void end_part(const Request& request, bool answered, Time now);
+  size_t target_of(const Request& request) const;
   void add_target(const ModelSpec& spec, const Settings& settings);
   void add_stages(const PipelineSpec& pipeline);
   void start_stage(size_t flight, size_t stage, Time now);
@@ -67,6 +79,10 @@ class Clients {
 
   Duration overhead_;
   std::vector<ModelSpec> models_;
+  std::vector<const RequestMix*> mixes_;  // By model, as are their random sources.
+  std::vector<Random> draws_;
+  std::map<uint64_t, Split> splits_;
+  std::map<uint64_t, uint64_t> cut_from_;  // By piece.
   std::vector<Target> targets_;
   std::vector<uint64_t> calls_;
   std::vector<Flight> flights_;

@@ -1,10 +1,23 @@
 #include "sim/node/device.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <utility>
 
+#include "policy/priority_levels.h"
+
 namespace cotenant::sim {
+namespace {
+
+// What the kernel gives a thread of each priority level, when they share a core.
+constexpr std::array<double, kPriorityLevels> kLevelWeights = {1024, 110, 15};
+
+bool share_a_stream(const Batch& a, const Batch& b) {
+  return a.slice == b.slice && a.stream == b.stream;
+}
+
+}  // namespace
 
 Device::Device(const DeviceSpec& spec, const Interference& interference, const Settings& settings,
                std::optional<Training> training)
@@ -19,9 +32,15 @@ void Device::start(Batch& batch, const Work& work, Time now) {
   if (running_ == slots_.size()) slots_.emplace_back();
   Running& slot = slots_[running_++];
   std::swap(slot.batch, batch);
+  has_levels_ |= slot.batch.level > 0;
   slot.work = work;
   slot.slowdown = 1;
   slot.end = now + work.alone;
+  if (work.launch == Duration::zero()) return;
+  const Duration wait = std::max(launches_until_ - now, Duration::zero());
+  launches_until_ = now + wait + std::min(work.launch, work.alone);
+  // A profile of several streams has their waits for each other in it already.
+  slot.end = work.size.streams == 1 ? slot.end + wait : std::max(slot.end, launches_until_);
 }
 
 bool Device::pop_finished(Time now, Batch& batch) {
@@ -39,7 +58,7 @@ double Device::neighbours_slowdown(const Running& own) const {
   Pressure others;
   bool alone = true;
   for (const Running& other : std::span(slots_).first(running_)) {
-    if (other.work.first_unit == own.work.first_unit) continue;
+    if (other.work.first_unit == own.work.first_unit || is_preempted(other)) continue;
     // A profile's counters are those of the whole slice, with all of its streams busy.
     const Pressure& whole = other.work.pressure;
     const int streams = other.work.size.streams;
@@ -47,6 +66,22 @@ double Device::neighbours_slowdown(const Running& own) const {
     alone = false;
   }
   return alone ? 1 : interference_->slowdown(own.work.pressure, others);
+}
+
+double Device::preemption_slowdown(const Running& own) const {
+  if (!has_levels_) return 1;
+  double total = 0;
+  for (const Running& each : std::span(slots_).first(running_)) {
+    if (share_a_stream(each.batch, own.batch)) total += kLevelWeights[each.batch.level];
+  }
+  return total / kLevelWeights[own.batch.level];
+}
+
+bool Device::is_preempted(const Running& own) const {
+  return own.batch.level > 0 &&
+         std::ranges::any_of(std::span(slots_).first(running_), [&](const Running& other) {
+           return share_a_stream(other.batch, own.batch) && other.batch.level < own.batch.level;
+         });
 }
 
 int Device::units_shared_with_jobs(const Work& work) const {
@@ -64,6 +99,7 @@ double Device::jobs_slowdown(const Work& work) const {
 double Device::inference_load() const {
   double busy_units = 0;
   for (const Running& slot : std::span(slots_).first(running_)) {
+    if (is_preempted(slot)) continue;
     const int units = share_is_placed_ ? units_shared_with_jobs(slot.work) : slot.work.size.units;
     busy_units += static_cast<double>(units) / slot.work.size.streams;
   }
@@ -79,7 +115,8 @@ Time Device::settle(Time now) {
     next = training_->next_event();
   }
   for (Running& slot : std::span(slots_).first(running_)) {
-    const double slowdown = neighbours_slowdown(slot) * jobs_slowdown(slot.work);
+    const double slowdown =
+        neighbours_slowdown(slot) * jobs_slowdown(slot.work) * preemption_slowdown(slot);
     if (slowdown != slot.slowdown) {
       slot.end = now + scaled(slot.end - now, slowdown / slot.slowdown);
       slot.slowdown = slowdown;

@@ -11,7 +11,7 @@
 namespace cotenant::sim {
 
 // Stands in for one device's hardware. A batch is an amount of work, done at a speed that changes
-// whenever a neighbouring slice or a job starts or stops, even in the middle of the batch.
+// whenever a neighbouring slice, a job or a batch that pre-empts it starts or stops.
 class Device {
  public:
   struct Work {
@@ -19,6 +19,7 @@ class Device {
     Pressure pressure;
     int first_unit = 0;
     SliceSize size;
+    Duration launch{0};  // The part of `alone` that a worker does for one batch at a time.
   };
 
   Device(const DeviceSpec& spec, const Interference& interference, const Settings& settings,
@@ -42,6 +43,8 @@ class Device {
   };
 
   double neighbours_slowdown(const Running& own) const;
+  double preemption_slowdown(const Running& own) const;
+  bool is_preempted(const Running& own) const;
   int units_shared_with_jobs(const Work& work) const;
   double jobs_slowdown(const Work& work) const;
   double inference_load() const;
@@ -54,6 +57,8 @@ class Device {
 
   std::vector<Running> slots_;  // The first `running_` are in use.
   size_t running_ = 0;
+  Time launches_until_{0};
+  bool has_levels_ = false;
 };
 
 }  // namespace cotenant::sim

@@ -42,7 +42,7 @@ struct Settings {
   Duration request_overhead{0};  // Adds to each request's latency, and occupies no slice.
   Duration batch_overhead{0};    // Adds to each batch's time on its slice.
   double drift = 1;              // A batch's mean time, over what its profile says.
-  double jitter = 0;             // The standard deviation of a batch's time, over its mean.
+  double jitter = 0;             // Above 0, it takes the place of the profiles' spread.
 
   // With a period, the server's Replanner follows the rates, and the plan given is only the first.
   std::optional<Duration> replan_period;

@@ -104,11 +104,12 @@ model_event::Observed Simulator::observe() const {
 }
 
 Simulator::Costs Simulator::costs_of(const SliceLayout& slice, const LaneLayout& lane) const {
-  Costs costs{lane.model};
+  Costs costs{lane.model, lane.curve};
   for (int rows = 0; rows <= lane.batch; ++rows) {
     costs.by_rows.push_back(
         {from_ms(lane.curve->latency_ms(rows) * settings_.drift) + settings_.batch_overhead,
-         pressure_of(*lane.curve, rows), slice.first_unit, slice.size});
+         pressure_of(*lane.curve, rows), slice.first_unit, slice.size,
+         from_ms(lane.curve->launch_ms())});
   }
   return costs;
 }
@@ -209,16 +210,28 @@ void Simulator::start_batches(int slice) {
   if (devices_[device].training()) touch(device);
   while (scheduler_.take(slice, now_, batch_)) {
     const Costs& costs = *std::ranges::find(costs_[slice], batch_.model, &Costs::model);
-    Device::Work work = costs.by_rows[batch_.rows];
-    if (settings_.jitter > 0) work.alone = jittered(work.alone);
-    devices_[device].start(batch_, work, now_);
+    if (batch_.cut_from) clients_.on_cut(batch_);
+    devices_[device].start(batch_, work_of(batch_, costs), now_);
     touch(device);
   }
 }
 
+Device::Work Simulator::work_of(const Batch& batch, const Costs& costs) {
+  const double size = batch.requests.front().size;
+  const int cap = static_cast<int>(costs.by_rows.size()) - 1;
+  Device::Work work = costs.by_rows[std::min(batch.rows, cap)];
+  if (size != 1 || batch.rows > cap) {
+    work.alone = from_ms(costs.curve->latency_ms(batch.rows, size) * settings_.drift) +
+                 settings_.batch_overhead;
+  }
+  const double spread = settings_.jitter > 0 ? settings_.jitter : costs.curve->spread();
+  if (spread > 0) work.alone = jittered(work.alone, spread);
+  return work;
+}
+
 // Log-normal, by Box and Muller's transform.
-Duration Simulator::jittered(Duration mean) {
-  const double variance = std::log1p(settings_.jitter * settings_.jitter);
+Duration Simulator::jittered(Duration mean, double spread) {
+  const double variance = std::log1p(spread * spread);
   const double radius = std::sqrt(2 * variance * random_.exponential());
   const double normal = radius * std::cos(2 * std::numbers::pi * random_.uniform());
   return scaled(mean, std::exp(normal - variance / 2));

@@ -21,9 +21,10 @@ class Simulator {
   Results run();
 
  private:
-  // What a model's batches cost on one slice, by their rows.
+  // What a model's batches cost on one slice, by their rows, at the profiled size.
   struct Costs {
     int model;
+    std::shared_ptr<const Curve> curve;
     std::vector<Device::Work> by_rows;
   };
 
@@ -40,7 +41,8 @@ class Simulator {
   void finish_batches(int device);
   void submit_ready();
   void start_batches(int slice);
-  Duration jittered(Duration mean);
+  Device::Work work_of(const Batch& batch, const Costs& costs);
+  Duration jittered(Duration mean, double spread);
   void touch(int device);
   void settle_touched();
 

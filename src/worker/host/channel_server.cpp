@@ -28,6 +28,7 @@ void ChannelServer::serve(const ipc::AddChannel& settings) {
   const auto answer_all = [&] {
     name_thread(settings.background ? "loader" : "stream");
     if (!settings.cores.empty()) pin_thread(settings.cores);
+    if (settings.level > 0) make_thread_preemptible(settings.level);
     served_mailbox = &mailbox_;
     mailbox_.attach_thread();
     for (Turn turn = mailbox_.turn(); turn != Turn::kClosed && !is_closed_;

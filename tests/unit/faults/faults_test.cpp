@@ -178,11 +178,26 @@ TEST(SimulatedFaults, BreakNoRuleAndLeaveNoLastingHarm) {
     }
   }
   fmt::print("{}\n", counts);
-  for (const char* event :
-       {"refused", "rejected as late", "expired", "timed out", "pauses", "forced turns",
-        "gatherings", "moves of slices", "failed loads", "failed openings", "loads without room",
-        "lost workers", "retries", "failed twice", "batches set aside", "withdrawals with requests",
-        "jobs admitted", "evictions"}) {
+  for (const char* event : {"refused",
+                            "rejected as late",
+                            "expired",
+                            "timed out",
+                            "pauses",
+                            "forced turns",
+                            "gatherings",
+                            "pieces",
+                            "pre-emptions",
+                            "moves of slices",
+                            "failed loads",
+                            "failed openings",
+                            "loads without room",
+                            "lost workers",
+                            "retries",
+                            "failed twice",
+                            "batches set aside",
+                            "withdrawals with requests",
+                            "jobs admitted",
+                            "evictions"}) {
     EXPECT_GE(counts[event], 50U) << event;
   }
 }

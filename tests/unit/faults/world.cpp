@@ -4,6 +4,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "policy/priority_levels.h"
+
 // How time passes in a world, and the rules about requests.
 namespace cotenant::testing {
 namespace {
@@ -11,6 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kExpiryCheck = 20ms;
+constexpr Duration kLongestSlo = 1s;
 
 JobSettings job_settings_of(const World::Setup& setup) {
   JobSettings settings{.governor = setup.governor, .grace = 1s, .tick = 400ms};
@@ -124,6 +127,7 @@ uint64_t World::send(const std::string& name, Nature nature, Request request) {
   request.arrived = now_;
   if (is_erratic && random_.uniform() < 0.3) {
     request.rows = 1 + static_cast<int>(random_.next() % 2 * (random_.next() % 12));
+    request.can_split = random_.uniform() < 0.7;
     request.shape = random_.next() % 3;
     request.size = std::array{1.0, 0.1, 5.0}[request.shape];
     if (random_.uniform() < 0.3) request.arrived -= scaled(kSlowestDecoding, random_.uniform());
@@ -154,7 +158,8 @@ void World::conclude(uint64_t request, Fate fate) {
   const auto ended = pending_.extract(request);
   require(!ended.empty(), "a request has one outcome");
   const Pending& pending = ended.mapped();
-  if (fate == Fate::kServed && now_ <= pending.request.deadline) ++pending.client->on_time;
+  if (fate == Fate::kServed && !pending.request.is_piece && now_ <= pending.request.deadline)
+    ++pending.client->on_time;
   if (!is_erratic) outcomes_.emplace(request, Outcome{fate, pending.version, now_});
   host_.use_servable(pending.servable, false);
 }
@@ -163,18 +168,28 @@ void World::start_batches() {
   for (int device = 0; device < std::ssize(devices) && !pending_.empty(); ++device) {
     for (const int number : scheduler_.slices_of(device)) {
       const Scheduler::SliceState& state = scheduler_.slice(number);
-      int busy_streams = 0;
+      std::vector<int> top_levels(state.layout.size.streams, kPriorityLevels);
       for (const auto& [end, run] : running_) {
-        busy_streams += run.serial == state.serial && !run.is_set_aside ? 1 : 0;
+        if (run.serial != state.serial || run.is_set_aside) continue;
+        top_levels[run.batch.stream] = std::min(top_levels[run.batch.stream], run.batch.level);
       }
+      const auto has_idle_stream = [&] { return std::ranges::max(top_levels) == kPriorityLevels; };
       if (scheduler_.end_gathering(number, now_)) ++counts_["gatherings"];
       for (Batch batch; scheduler_.take(number, now_, batch);) {
-        require(busy_streams++ < state.layout.size.streams, "a stream runs one batch at a time");
+        if (top_levels[batch.stream] != kPriorityLevels) {
+          require(batch.level < top_levels[batch.stream] && !has_idle_stream() &&
+                      can_preempt(spec_of(setup_.devices, device), state.layout.size),
+                  "a batch pre-empts only a lower level, on a core, when no stream is idle");
+          ++counts_["pre-emptions"];
+        }
+        top_levels[batch.stream] = batch.level;
+        if (batch.cut_from) note_piece(batch);
         check_batch(batch, device, state.layout);
         Nature nature = Nature::kSound;
         for (const Request& request : batch.requests) {
           Pending& pending = pending_.at(request.id);
           require(!std::exchange(pending.is_running, true), "a request runs once at a time");
+          require(request.rows == pending.request.rows, "each row of a request runs once");
           nature = std::max(nature, pending.nature);
         }
         waiting_[batch.model] -= static_cast<int>(batch.requests.size());
@@ -182,12 +197,29 @@ void World::start_batches() {
         running_.emplace(now_ + time_of(batch, nature),
                          Running{batch, device, state.serial, nature});
       }
-      const bool gathers = state.dispatcher.gathers_until() <= now_ + setup_.governor.batch_wait;
-      require(state.dispatcher.waiting() == 0 || gathers || state.is_blocked ||
-                  busy_streams == state.layout.size.streams || !scheduler_.woken().empty(),
-              "no stream is idle while a request waits for it, beyond batch_wait");
+      const bool gathers = setup_.has_jobs;
+      require(state.dispatcher.waiting() == 0 || state.is_blocked || !has_idle_stream() ||
+                  !scheduler_.woken().empty() ||
+                  (gathers && state.dispatcher.gathers_until() <=
+                                  now_ + setup_.governor.batch_wait.value_or(kLongestSlo / 2)),
+              "no stream is idle while a request waits for it, but to fill a batch beside jobs");
     }
   }
+}
+
+// From here on the piece is a request of its own.
+void World::note_piece(const Batch& batch) {
+  Pending& rest = pending_.at(*batch.cut_from);
+  const Request& piece = batch.requests.front();
+  require(rest.request.can_split && !rest.is_running && batch.requests.size() == 1 &&
+              piece.rows >= 1 && piece.rows < rest.request.rows,
+          "a piece is a part of a waiting request whose rows are independent");
+  rest.request.rows -= piece.rows;
+  rest.request.expires = kNever;
+  pending_.emplace(piece.id, Pending{piece, rest.client, rest.servable, rest.version, rest.nature});
+  host_.use_servable(rest.servable, true);
+  ++waiting_[batch.model];
+  ++counts_["pieces"];
 }
 
 void World::check_batch(const Batch& batch, int device, const SliceLayout& slice) {
@@ -205,7 +237,7 @@ void World::check_batch(const Batch& batch, int device, const SliceLayout& slice
             "a batch has one model and one shape");
     require(!request.is_retry() || batch.requests.size() == 1, "a request is retried singly");
     require(now_ < request.expires, "a request does not run after its timeout");
-    require(now_ - request.arrived < model.max_wait + kSlowestDecoding,
+    require(now_ - std::max(request.arrived, request.last_cut) < model.max_wait + kSlowestDecoding,
             "a request does not run after max_wait");
     require(model.late == Late::kServe || now_ <= request.deadline,
             "under `late: reject` a request does not start after its deadline");
@@ -310,8 +342,8 @@ void World::expire() {
 }
 
 void World::take_news() {
-  for (const uint64_t first : scheduler_.set_aside()) {
-    for (auto& [end, run] : running_) run.is_set_aside |= run.batch.requests[0].id == first;
+  for (const Scheduler::SetAside& aside : scheduler_.set_aside()) {
+    for (auto& [end, run] : running_) run.is_set_aside |= run.batch.id == aside.batch;
     ++counts_["batches set aside"];
   }
   scheduler_.set_aside().clear();

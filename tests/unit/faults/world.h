@@ -103,6 +103,7 @@ class World {
   double between(double least, double most);  // Evenly in the logarithm.
 
   void start_batches();
+  void note_piece(const Batch& batch);
   void check_batch(const Batch& batch, int device, const SliceLayout& slice);
   Duration time_of(const Batch& batch, Nature nature);
   void end_batch(const Running& run);

@@ -2,7 +2,7 @@
 
 #include "policy/rig.h"
 
-// training.batch_wait_ms
+// Waiting for fuller batches: as training.batch_wait_ms says, and by default.
 namespace cotenant::testing {
 namespace {
 
@@ -52,11 +52,12 @@ TEST_F(Gathering, AFullQueueStartsAtOnce) {
   EXPECT_EQ(run_batch().rows, 2);
 }
 
-TEST_F(Gathering, ARequestThatCannotWaitEndsIt) {
+TEST_F(Gathering, ARequestThatCannotWaitPassesThoseThatDo) {
+  submit(loose);
   for (const int model : {unbatched, without_slo}) {
-    submit(loose);
     submit(model);
-    EXPECT_EQ(run_batch().rows + run_batch().rows, 2);
+    EXPECT_EQ(run_batch().model, model);
+    EXPECT_EQ(run_batch().rows, 0);
   }
 }
 
@@ -78,6 +79,65 @@ TEST_F(Gathering, ANewPlanDoesNotBeginTheWaitAgain) {
   now += 3ms;
   replan();
   EXPECT_EQ(time_left(), 1ms);
+}
+
+class GatheringByDefault : public ::testing::Test, protected Rig {
+ protected:
+  GatheringByDefault() { scheduler().governor(0).set_job_count(1, now); }
+
+  struct Served {
+    int requests = 0;
+    int batches = 0;
+    Duration worst{0};
+  };
+
+  // Requests come every `gap`, or else from `clients` that each wait for their reply.
+  Served serve(int model, Duration length, Duration gap, int clients = 0) {
+    Served served;
+    for (int i = 0; i < clients; ++i) submit_soon(model);
+    for (Time next = now, end = now + length; now < end || scheduler().waiting(model) > 0;) {
+      for (; clients == 0 && next <= now && next < end; next += gap) submit_at(model, next);
+      scheduler().end_gathering(0, now);
+      const Batch batch = run_batch();
+      if (batch.requests.empty()) {
+        now = std::min(clients == 0 && next < end ? next : kNever, scheduler().gathering_ends(0));
+        if (now == kNever) now = end;
+        continue;
+      }
+      ++served.batches;
+      served.requests += batch.rows;
+      served.worst = std::max(served.worst, now - batch.requests.front().arrived);
+      for (int i = 0; clients > 0 && now < end && i < batch.rows; ++i) submit_soon(model);
+    }
+    return served;
+  }
+
+  void submit_at(int model, Time arrived) {
+    scheduler().submit({++ids, model, 1, arrived, scheduler().deadline(model, arrived)}, now);
+  }
+  void submit_soon(int model) { submit_at(model, now += 10us); }
+
+  uint64_t ids = 0;
+  int fixed_cost = add({.slo_ms = 20}, 32, 0.4, 0.05);
+  int cost_by_row = add({.slo_ms = 20}, 32, 0.4, 0.38);
+};
+
+TEST_F(GatheringByDefault, RequestsWaitWhereThatSavesTimeAndEndInHalfOfTheirSlo) {
+  const Served served = serve(fixed_cost, 2s, 1ms);
+  EXPECT_GE(served.requests, 7 * served.batches);
+  EXPECT_LE(served.worst, 10ms);
+}
+
+TEST_F(GatheringByDefault, RequestsDoNotWaitWhereRowsCostAsMuchTogetherOrFewCome) {
+  EXPECT_EQ(serve(cost_by_row, 2s, 1ms).worst, 400us);
+  EXPECT_EQ(serve(fixed_cost, 2s, 15ms).worst, 400us);
+}
+
+TEST_F(GatheringByDefault, ClientsThatWaitForTheirRepliesKeepTheirThroughput) {
+  for (const int clients : {1, 2, 8}) {
+    const double unhindered = 10 * clients * 1000 / (0.4 + 0.05 * (clients - 1) + 0.01 * clients);
+    EXPECT_GT(serve(fixed_cost, 10s, 0s, clients).requests, 0.9 * unhindered) << clients;
+  }
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace cotenant::testing {
 
 using namespace std::chrono_literals;
 
-// A scheduler with one one-stream slice, driven by hand in virtual time.
+// A scheduler with one slice, by default of one stream, driven by hand in virtual time.
 class Rig {
  public:
   static constexpr WorkerId kWorker = 1;
@@ -25,14 +25,14 @@ class Rig {
     for (const int rows : {1, cap}) {
       curve->add({.batch = rows, .latency_ms = first_ms + (rows - 1) * further_ms});
     }
-    slice.lanes.push_back({index, cap, spec.rate, std::nullopt, curve, kWorker, 1});
+    slice.lanes.push_back({index, cap, spec.rate, std::nullopt, curve, {{}}, kWorker, 1});
     models_.push_back({index, spec});
     return index;
   }
 
   Scheduler& scheduler() {
     if (!scheduler_) {
-      scheduler_ = std::make_unique<Scheduler>(std::vector<DeviceSpec>(1), settings, now);
+      scheduler_ = std::make_unique<Scheduler>(std::vector{device}, settings, now);
       scheduler_->adopt({models_, {{0, {slice}}}}, now);
     }
     return *scheduler_;
@@ -48,16 +48,29 @@ class Rig {
     return scheduler().submit(request, now).has_value();
   }
 
+  // The slice becomes that many cores, with a stream for each.
+  void use_cores(int cores) {
+    device = {.kind = DeviceKind::kCpu, .units = cores};
+    slice.size = {cores, cores};
+  }
+
+  // Empty if none is due.
+  Batch start_batch() {
+    Batch batch;
+    return scheduler().take(scheduler().slices_of(0).front(), now, batch) ? batch : Batch();
+  }
+
   // Runs the next batch for as long as it is expected to take. Empty if there is none.
   Batch run_batch() {
-    Batch batch;
-    if (!scheduler().take(scheduler().slices_of(0).front(), now, batch)) return {};
+    Batch batch = start_batch();
+    if (batch.requests.empty()) return {};
     now += batch.expected;
     scheduler().finish(batch, now);
     return batch;
   }
 
   Time now = 1s;
+  DeviceSpec device;
   GovernorSettings settings;
   SliceLayout slice;
 

@@ -34,7 +34,7 @@ COTENANT_FIELDS(ProofResult, v.obstacle, v.rows_interact, v.symbols);
 COTENANT_FIELDS(SessionInfo, v.signature, v.dropped_outputs, v.index_ranges, v.runs_need_analysis,
                 v.examples, v.engine_identity, v.is_warm);
 COTENANT_FIELDS(Failure, v.fault, v.message);
-COTENANT_FIELDS(AddChannel, v.channel, v.cores, v.background);
+COTENANT_FIELDS(AddChannel, v.channel, v.cores, v.background, v.level);
 COTENANT_FIELDS(CloseSession, v.session);
 COTENANT_FIELDS(CheckForStop, v.channel);
 COTENANT_FIELDS(LogLine, v.level, v.text);

@@ -27,6 +27,7 @@ struct AddChannel {
   uint64_t channel = 0;
   std::vector<int> cores;  // For its thread. Empty for any.
   bool background = false;
+  int level = 0;  // As RunLimits::level.
 };
 struct CloseSession {
   uint64_t session = 0;
