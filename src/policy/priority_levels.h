@@ -27,10 +27,10 @@ class LevelAssigner {
   int next(std::optional<double> slo_ms, double row_ms) {
     if (preempts_ && level_ + 1 < kPriorityLevels && blocks_tightest(slo_ms, row_ms)) {
       ++level_;
-      tightest_slo_ms_.reset();
+      tightest_slo_ms_ = 0;
     }
-    if (!tightest_slo_ms_ && slo_ms) {
-      tightest_slo_ms_ = slo_ms;
+    if (tightest_slo_ms_ == 0 && slo_ms) {
+      tightest_slo_ms_ = *slo_ms;
       spare_ms_ = *slo_ms - row_ms;
     }
     return level_;
@@ -41,14 +41,14 @@ class LevelAssigner {
   static constexpr double kHarmlessBlock = 0.15;  // Of the time that the tightest model can wait.
 
   bool blocks_tightest(std::optional<double> slo_ms, double row_ms) const {
-    if (!tightest_slo_ms_) return false;
+    if (tightest_slo_ms_ == 0) return false;
     return !slo_ms ||
-           (*slo_ms >= kLooser * *tightest_slo_ms_ && row_ms > kHarmlessBlock * spare_ms_);
+           (*slo_ms >= kLooser * tightest_slo_ms_ && row_ms > kHarmlessBlock * spare_ms_);
   }
 
   bool preempts_;
   int level_ = 0;
-  std::optional<double> tightest_slo_ms_;  // These two are of the first model of level_.
+  double tightest_slo_ms_ = 0;  // These two are of the first model of level_, once it has one.
   double spare_ms_ = 0;
 };
 
