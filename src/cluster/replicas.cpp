@@ -1,5 +1,6 @@
 #include "cluster/replicas.h"
 
+#include "policy/request_mix.h"
 #include "util/log.h"
 
 namespace cotenant::cluster {
@@ -47,7 +48,7 @@ void Replicas::follow(const Placements& placements, Time now) {
     const bool forget = replica == nullptr && release(entry->first, entry->second, placement, now);
     entry = forget ? replicas_.erase(entry) : std::next(entry);
   }
-  note_drift();
+  note_live_costs();
 }
 
 void Replicas::keep(LocalReplica& local, const ModelPlacement& placement, int share, Time now) {
@@ -142,13 +143,18 @@ bool Replicas::release(const std::string& model, LocalReplica& local,
           now >= local.failed_at + kRetriesRemembered * settings_.retry_after);
 }
 
-void Replicas::note_drift() {
-  for (const auto& [model, measured] : service_.use().drift) {
+// Only clear changes are reported, since each is a write to Kubernetes.
+void Replicas::note_live_costs() {
+  for (const auto& [model, live] : service_.use().costs) {
     const auto found = replicas_.find(model);
     if (found == replicas_.end()) continue;
-    double& drift = found->second.report.drift;
-    if (measured > drift * kDriftStep || measured * kDriftStep < drift) {
-      drift = std::max(1.0, measured);
+    ModelReport& report = found->second.report;
+    if (live.drift > report.drift * kDriftStep || live.drift * kDriftStep < report.drift) {
+      report.drift = std::max(1.0, live.drift);
+    }
+    if (mix_change(report.mix.empty() ? RequestMix(1) : report.mix, live.requests) !=
+        CostChange::kNone) {
+      report.mix = summarize_mix(live.requests);
     }
   }
 }

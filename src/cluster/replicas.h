@@ -46,7 +46,7 @@ class Replicas {
   void unload(const std::string& model, LocalReplica& local);
   bool release(const std::string& model, LocalReplica& local, const ModelPlacement* placement,
                Time now);
-  void note_drift();
+  void note_live_costs();
 
   InferenceServer& service_;
   Settings settings_;

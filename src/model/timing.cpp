@@ -28,8 +28,7 @@ constexpr Duration kLongestGap = std::chrono::milliseconds(2);
 constexpr size_t kEvictingBytes = size_t{4} << 20;
 constexpr size_t kEvictingStep = size_t{64} << 10;
 
-// The front process's processor time for a request with binary tensors.
-constexpr double kFrontMsPerRequest = 0.03;
+// Beside kFrontMsPerRequest.
 constexpr double kFrontMsPerMiB = 0.5;
 
 // The kernel counts busy time in ticks of 10 ms.

@@ -10,15 +10,13 @@
 namespace cotenant {
 namespace {
 
+constexpr double kLeastRequestsToCompare = 8;
+constexpr double kChangedWork = 1.15;
+constexpr double kChangedJoinChance = 0.2;
+
 using KindSpan = std::span<RequestKind>;
 
 double work_of(const RequestKind& kind) { return kind.rows * kind.size; }
-
-double total_share(std::span<const RequestKind> kinds) {
-  double total = 0;
-  for (const RequestKind& kind : kinds) total += kind.share;
-  return total;
-}
 
 double weighted_sum(std::span<const RequestKind> kinds, auto value) {
   double sum = 0;
@@ -126,6 +124,12 @@ void separate_shapes(RequestMix& mix, double chance) {
 
 }  // namespace
 
+double total_share(std::span<const RequestKind> kinds) {
+  double total = 0;
+  for (const RequestKind& kind : kinds) total += kind.share;
+  return total;
+}
+
 RequestMix summarize_mix(std::vector<RequestKind> requests) {
   RequestMix kinds = distinct_kinds(std::move(requests));
   if (kinds.size() <= kMostRequestKinds) return kinds;
@@ -147,6 +151,28 @@ RequestMix summarize_mix(std::vector<RequestKind> requests) {
 double join_chance(const RequestMix& mix) { return sum_of_squared_shares(mix); }
 
 double mean_rows(const RequestMix& mix) { return weighted_sum(mix, &RequestKind::rows); }
+
+CostChange mix_change(std::span<const RequestKind> before, std::span<const RequestKind> requests) {
+  const double count = total_share(requests);
+  if (count < kLeastRequestsToCompare) return CostChange::kNone;
+  const auto variance_of = [](std::span<const RequestKind> kinds, double mean) {
+    const auto square = [&](const RequestKind& kind) { return std::pow(work_of(kind) - mean, 2); };
+    return weighted_sum(kinds, square) / total_share(kinds);
+  };
+  const double work_before = weighted_sum(before, work_of) / total_share(before);
+  const double work = weighted_sum(requests, work_of) / count;
+  // A few requests may well lack the rare large ones, which their own variance would not show.
+  const double error = std::sqrt(variance_of(requests, work) / count);
+  const double error_before = std::sqrt(variance_of(before, work_before) / count);
+  const double joins_gained = sum_of_squared_shares(requests) / (count * count) -
+                              sum_of_squared_shares(before) / std::pow(total_share(before), 2);
+  const double notable_joins = kChangedJoinChance + 1 / std::sqrt(count);
+  if (work - 2 * error > kChangedWork * work_before || joins_gained < -notable_joins) {
+    return CostChange::kHeavier;
+  }
+  const bool is_lighter = kChangedWork * (work + 2 * std::max(error, error_before)) < work_before;
+  return is_lighter || joins_gained > notable_joins ? CostChange::kOther : CostChange::kNone;
+}
 
 RequestMix mix_relative_to(std::vector<RequestKind> requests, double elements) {
   RequestMix kinds = distinct_kinds(std::move(requests));

@@ -56,16 +56,19 @@ void EndpointTable::set_status(const model_action::SetStatus& action) {
                 status.servable != 0 ? servables_.at(status.servable).endpoints : Endpoints()});
 }
 
-std::map<std::string, uint64_t> EndpointTable::arrivals() const {
-  std::map<std::string, uint64_t> counts;
+model_event::Observed EndpointTable::traffic() const {
+  model_event::Observed observed;
   for (const auto& [id, servable] : servables_) {
     const LoadedDefinition& loaded = *servable.loaded;
     for (size_t i = 0; i < servable.endpoints.size(); ++i) {
-      counts[loaded.versions.empty() ? loaded.definition.name : loaded.versions[i].planned_name] =
-          servable.endpoints[i]->stats().arrivals();
+      const std::string& name =
+          loaded.versions.empty() ? loaded.definition.name : loaded.versions[i].planned_name;
+      RequestStats& stats = servable.endpoints[i]->stats();
+      observed.arrivals[name] = stats.arrivals();
+      observed.timeliness[name] = stats.timeliness();
     }
   }
-  return counts;
+  return observed;
 }
 
 }  // namespace cotenant

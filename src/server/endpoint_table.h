@@ -21,7 +21,7 @@ class EndpointTable {
   void withdraw(ServableId servable) { servables_.erase(servable); }
 
   // The requests so far of all that serves, by planned name.
-  std::map<std::string, uint64_t> arrivals() const;
+  model_event::Observed traffic() const;
 
  private:
   struct Servable {

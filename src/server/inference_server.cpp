@@ -195,11 +195,15 @@ uint64_t InferenceServer::evictions() const {
 const JobRegistry* InferenceServer::registry() const { return parts_->registry.get(); }
 PlanState InferenceServer::plan() const { return parts_->driver.plan(); }
 
+Profiles InferenceServer::costs() const {
+  return corrected(plan().input->profiles, parts_->runtime.live_costs());
+}
+
 InferenceServer::Use InferenceServer::use() const {
   const RuntimeSnapshot now = snapshot();
   Use use;
   for (const auto& device : now.devices) use.busy_s.push_back(to_seconds(device.busy));
-  for (const auto& queue : now.queues) use.drift[queue.name] = queue.drift;
+  use.costs = parts_->runtime.live_costs();
   return use;
 }
 

@@ -9,6 +9,7 @@
 #include "config/config.h"
 #include "config/model_source.h"
 #include "policy/jobs/status.h"
+#include "policy/live_cost.h"
 #include "server/catalog.h"
 #include "server/plan_record.h"
 #include "server/worker_report.h"
@@ -84,12 +85,15 @@ class InferenceServer {
   const JobRegistry* registry() const;  // Null if this server takes no jobs.
 
   struct Use {
-    std::vector<double> busy_s;           // By device, as Scheduler::busy_time().
-    std::map<std::string, double> drift;  // By model, as Scheduler::drift().
+    std::vector<double> busy_s;  // By device, as Scheduler::busy_time().
+    LiveCosts costs;
   };
   Use use() const;
 
   PlanState plan() const;
+
+  // The profiles of plan().input, as live traffic has corrected them up to now.
+  Profiles costs() const;
 
  private:
   struct Parts;

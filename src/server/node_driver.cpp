@@ -168,8 +168,8 @@ void NodeDriver::carry_out(const model_action::MakePlan& action) {
 }
 
 void NodeDriver::carry_out(const model_action::Observe& /*action*/) {
-  model_event::Observed observed{endpoints_.arrivals()};
-  for (const auto& queue : runtime_.snapshot().queues) observed.drifts[queue.name] = queue.drift;
+  model_event::Observed observed = endpoints_.traffic();
+  observed.costs = runtime_.live_costs();
   events_->post(std::move(observed));
 }
 

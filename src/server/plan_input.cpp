@@ -116,7 +116,7 @@ PlanInput plan_input_for(const Config& config, const DefinitionSet& definitions,
 NodePlan plan_for(const Config& config, const PlanInput& input,
                   const model_action::MakePlan& order) {
   if (config.planning.plan.empty() || input.models.empty()) {
-    return plan_after_change(with_drifts(input, order.drifts), order.current, order.changed);
+    return plan_after_change(with_live_costs(input, order.costs), order.current, order.changed);
   }
   return {load_pinned_plan(config.planning.plan, input)};
 }

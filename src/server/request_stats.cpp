@@ -91,6 +91,16 @@ RequestStats::Totals RequestStats::totals() {
   return totals_;
 }
 
+Timeliness RequestStats::timeliness() {
+  using enum RequestStatus;
+  const MutexLock lock(mutex_);
+  uint64_t ended = 0;
+  for (const RequestStatus status : {kServed, kQueueFull, kLate, kExpired}) {
+    ended += by_status_[static_cast<int>(status)];
+  }
+  return {total_.on_time, ended - total_.on_time};
+}
+
 History RequestStats::history(Time now) {
   const MutexLock lock(mutex_);
   history_.forget_before(now - History::kLength);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "policy/live_cost.h"
 #include "server/history.h"
 #include "util/histogram.h"
 #include "util/mutex.h"
@@ -32,6 +33,7 @@ class RequestStats {
   };
   Totals totals();
   History history(Time now);
+  Timeliness timeliness();
 
   // Every valid request counts, and one that was not served is a miss. Latencies are of those that
   // were. Without an SLO, any request that is served is on time.

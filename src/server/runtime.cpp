@@ -412,6 +412,11 @@ Scheduler::Health Runtime::health(int model) const {
   return stopping_ ? Scheduler::Health::kServing : scheduler_.health(model);
 }
 
+LiveCosts Runtime::live_costs() const {
+  const MutexLock lock(mutex_);
+  return scheduler_.live_costs();
+}
+
 RuntimeSnapshot Runtime::snapshot() const {
   const MutexLock lock(mutex_);
   RuntimeSnapshot snapshot(scheduler_, clock_now());

@@ -97,6 +97,7 @@ class Runtime {
   bool has_unhealthy_models() const { return has_unhealthy_models_; }
 
   RuntimeSnapshot snapshot() const;
+  LiveCosts live_costs() const;
 
  private:
   struct DeviceState {

@@ -180,6 +180,19 @@ def test_all_sample_inputs_give_the_profiled_shapes_and_the_mix(tmp_path, onnx_f
     assert mix == {("1", "3"): 0.2, ("1", "5"): 0.4, ("40", "5"): 0.2, ("1", "9"): 0.2}
 
 
+def test_a_profile_without_a_mix_takes_that_of_the_samples(tmp_path):
+    (tmp_path / "p.csv").write_text("model,units,batch,latency_ms,shape\nr,1,1,1,5\nr,1,8,8,5\n")
+    write_samples(tmp_path, [[4, 10]])
+    config = write_config(
+        tmp_path,
+        "profiles: p.csv\ndevices: [{kind: modelled, units: 1}]\nplanning: {policy: turns}\n"
+        "simulation: {seconds: 20}\n"
+        "models: [{name: r, sample_inputs: in.json, slo_ms: 500, rate: 1}]",
+    )
+    result = json.loads(cotenant("simulate", config, "--json").stdout)
+    assert result["models"]["r"]["p50_ms"] == pytest.approx(8, rel=0.02)
+
+
 @pytest.mark.parametrize(
     ("lines", "said"),
     [

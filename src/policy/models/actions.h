@@ -47,7 +47,7 @@ struct MakePlan {
   ChangeId change = 0;
   std::vector<LoadId> loads;
   ByName rates;  // These stand in for stated ones.
-  ByName drifts;
+  LiveCosts costs;
   Plan current;
   std::set<std::string> changed;  // Planned names.
 };

@@ -171,9 +171,9 @@ bool ModelController::plan_next_change() {
   return true;
 }
 
-// A model that stays is planned for the rate and the drift that it has been seen to have.
+// A model that stays is planned for the rate and the costs that it has been seen to have.
 void ModelController::plan(Change& change) {
-  model_action::MakePlan request{change.id, change.proposed, rates_.rates(), rates_.drifts(),
+  model_action::MakePlan request{change.id, change.proposed, rates_.rates(), rates_.costs(),
                                  deployer_.wanted().plan.plan};
   for (const LoadId id : change.added) {
     const LoadedModel& loaded = servables_.load(id);
@@ -182,11 +182,11 @@ void ModelController::plan(Change& change) {
     }
     for (const LoadedVersion& version : loaded.versions) {
       request.changed.insert(version.planned_name);
-      if (version.same_timings_as == 0) request.drifts.erase(version.planned_name);
+      if (version.same_timings_as == 0) request.costs.erase(version.planned_name);
     }
   }
   change.phase = Change::Phase::kPlanning;
-  change.drifts = request.drifts;
+  change.costs = request.costs;
   actions_.emplace_back(std::move(request));
 }
 
@@ -199,7 +199,7 @@ void ModelController::on(const model_event::Planned& event) {
       return fail(change, {Failure::Kind::kNoRoom, *std::move(why)});
     }
   }
-  Deployer::Target target{event.input, event.plan,
+  Deployer::Target target{with_live_mixes(event.input, change->costs), event.plan,
                           servables_.propose(change->proposed, *event.input)};
   if (servables_.proposes_queues()) {
     change->phase = Change::Phase::kSwitching;
@@ -232,7 +232,7 @@ void ModelController::commit(Change& change, const Deployer::Target& target) {
     names_.loaded(servables_.load(id).name);
     log(servables_.load(id).name, "loaded");
   }
-  rates_.restart(*target.input, target.plan.plan, change.drifts, now_);
+  rates_.restart(*target.input, target.plan.plan, change.costs, now_);
   change.phase = Change::Phase::kDraining;
   names_are_stale_ = true;
 }

@@ -34,6 +34,7 @@ void ModelController::on(const model_event::Reviewed& event) {
   std::optional<NodePlan> plan = rates_.on(event, now_);
   if (!plan) return;
   Deployer::Target target = deployer_.wanted();
+  target.input = with_live_mixes(target.input, rates_.costs());
   target.plan = *std::move(plan);
   deployer_.want(std::move(target), now_);
 }

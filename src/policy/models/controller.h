@@ -52,7 +52,7 @@ class ModelController {
     Time began{0};
     std::vector<LoadId> added;
     std::vector<LoadId> proposed;
-    ByName drifts;
+    LiveCosts costs;
     std::vector<ServableId> displaced;
     std::vector<LoadId> dropped;
 

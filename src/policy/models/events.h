@@ -57,8 +57,10 @@ struct Planned {
 };
 
 struct Observed {
-  std::map<std::string, uint64_t> arrivals;  // So far, by planned name. A count may start again.
-  ByName drifts;
+  // So far, by planned name. Counts may start again.
+  std::map<std::string, uint64_t> arrivals;
+  std::map<std::string, Timeliness> timeliness;
+  LiveCosts costs;
 };
 
 struct Reviewed {

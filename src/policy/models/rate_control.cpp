@@ -5,19 +5,23 @@
 #include "policy/planner/services.h"
 
 namespace cotenant {
+namespace {
 
-void RateControl::restart(const PlanInput& input, const Plan& plan, const ByName& drifts,
+// A count that has fallen has started again.
+uint64_t growth(uint64_t before, uint64_t now) { return now >= before ? now - before : now; }
+
+}  // namespace
+
+void RateControl::restart(const PlanInput& input, const Plan& plan, const LiveCosts& costs,
                           Time now) {
   const std::shared_ptr<Replanner> earlier = std::exchange(replanner_, nullptr);
   in_review_.reset();
   next_look_ = kNever;
   if (!period_ || input.models.size() + input.pipelines.size() == 0) return;
   replanner_ = std::make_shared<Replanner>(input, plan, *period_, now);
-  if (earlier) replanner_->continue_from(*earlier, drifts);
+  if (earlier) replanner_->continue_from(*earlier, costs);
   names_.clear();
   for (const ModelSpec* service : services_of(input)) names_.push_back(service->name);
-  models_ = input.models.size();
-  totals_.assign(names_.size(), 0);
   next_look_ = now + Replanner::kObserveEvery;
 }
 
@@ -30,16 +34,21 @@ void RateControl::advance(Time now, ModelActions& actions) {
 void RateControl::on(const model_event::Observed& event, bool may_review, Time now,
                      ModelActions& actions) {
   if (!replanner_ || in_review_) return;
-  for (size_t i = 0; i < names_.size(); ++i) {
-    if (const auto count = event.arrivals.find(names_[i]); count != event.arrivals.end()) {
-      const uint64_t last = last_counts_[names_[i]];
-      totals_[i] += count->second - (count->second >= last ? last : 0);
+  std::vector<Replanner::Traffic> traffic;
+  for (const std::string& name : names_) {
+    Replanner::Traffic& since = traffic.emplace_back();
+    if (const auto count = event.arrivals.find(name); count != event.arrivals.end()) {
+      since.arrived = growth(last_arrivals_[name], count->second);
     }
-    const auto drift = event.drifts.find(names_[i]);
-    if (i < models_ && drift != event.drifts.end()) replanner_->set_drift(i, drift->second);
+    if (const auto ended = event.timeliness.find(name); ended != event.timeliness.end()) {
+      const Timeliness& last = last_timeliness_[name];
+      since.ended = {growth(last.on_time, ended->second.on_time),
+                     growth(last.missed, ended->second.missed)};
+    }
   }
-  last_counts_ = event.arrivals;
-  replanner_->observe(totals_, now);
+  last_arrivals_ = event.arrivals;
+  last_timeliness_ = event.timeliness;
+  replanner_->observe(traffic, event.costs, now);
   if (!may_review || !replanner_->wants_review(now)) return;
   in_review_ = std::make_shared<Replanner>(*replanner_);
   next_look_ = kNever;

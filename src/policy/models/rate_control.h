@@ -9,19 +9,19 @@
 
 namespace cotenant {
 
-// Runs a Replanner on what the driver observes. What it has learned of a model's rate and drift
+// Runs a Replanner on what the driver observes. What it has learned of a model's rate and costs
 // lasts through changes to other models.
 class RateControl {
  public:
   // Without a period, plans do not follow rates.
   explicit RateControl(std::optional<Duration> period) : period_(period) {}
 
-  // The models have changed. `plan` was made for the input's rates, and for `drifts`.
-  void restart(const PlanInput& input, const Plan& plan, const ByName& drifts, Time now);
+  // The models have changed. `plan` was made for the input's rates, and for `costs`.
+  void restart(const PlanInput& input, const Plan& plan, const LiveCosts& costs, Time now);
 
   // What the plan is made for now.
   ByName rates() const { return replanner_ ? replanner_->planned_rates() : ByName(); }
-  ByName drifts() const { return replanner_ ? replanner_->planned_drifts() : ByName(); }
+  LiveCosts costs() const { return replanner_ ? replanner_->planned_costs() : LiveCosts(); }
 
   void advance(Time now, ModelActions& actions);
   void on(const model_event::Observed& event, bool may_review, Time now, ModelActions& actions);
@@ -36,9 +36,8 @@ class RateControl {
   std::shared_ptr<Replanner> replanner_;
   std::shared_ptr<Replanner> in_review_;  // A copy, which is the driver's until it comes back.
   std::vector<std::string> names_;        // Of the models, and then of the pipelines.
-  size_t models_ = 0;
-  std::vector<uint64_t> totals_;  // Since the restart.
-  std::map<std::string, uint64_t> last_counts_;
+  std::map<std::string, uint64_t> last_arrivals_;
+  std::map<std::string, Timeliness> last_timeliness_;
   Time next_look_ = kNever;
 };
 

@@ -5,6 +5,7 @@
 
 #include "policy/planner/forecast.h"
 #include "policy/planner/placements.h"
+#include "policy/request_mix.h"
 
 namespace cotenant {
 namespace {
@@ -98,13 +99,20 @@ std::optional<Plan> mended(const PlanInput& input, const Plan& kept, const Plan&
 
 }  // namespace
 
-PlanInput with_drifts(PlanInput input, const ByName& drifts) {
-  ByName by_profile;
-  for (const ModelSpec& model : input.models) {
-    const auto drift = drifts.find(model.name);
-    if (drift != drifts.end()) by_profile[model.profile] = drift->second;
+PlanInput with_live_costs(PlanInput input, const LiveCosts& costs) {
+  input.profiles = corrected(input.profiles, costs);
+  return input;
+}
+
+std::shared_ptr<const PlanInput> with_live_mixes(const std::shared_ptr<const PlanInput>& input,
+                                                 const LiveCosts& costs) {
+  std::shared_ptr<PlanInput> copy;
+  for (const auto& [model, live] : costs) {
+    if (mix_change(input->profiles.mix(model), live.requests) == CostChange::kNone) continue;
+    if (!copy) copy = std::make_shared<PlanInput>(*input);
+    copy->profiles.set_mix(model, summarize_mix(live.requests));
   }
-  input.profiles = input.profiles.scaled(by_profile);
+  if (copy) return copy;
   return input;
 }
 

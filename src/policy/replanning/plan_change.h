@@ -1,9 +1,11 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 
+#include "policy/live_cost.h"
 #include "policy/planner/planner.h"
 
 // Going from one plan to the next while moving as little as is worth it.
@@ -12,8 +14,13 @@ namespace cotenant {
 // A figure for each model or pipeline.
 using ByName = std::map<std::string, double>;
 
-// The input with each model's profiled latencies multiplied by its drift.
-PlanInput with_drifts(PlanInput input, const ByName& drifts);
+// The input with its profiles corrected.
+PlanInput with_live_costs(PlanInput input, const LiveCosts& costs);
+
+// The input, or a copy of it with the mixes that live requests have clearly left. Its times stay as
+// profiled, since the scheduler corrects those itself.
+std::shared_ptr<const PlanInput> with_live_mixes(const std::shared_ptr<const PlanInput>& input,
+                                                 const LiveCosts& costs);
 
 // The plan with the other's rates, each split between its slices as before.
 Plan with_rates_of(const Plan& other, Plan plan);

@@ -16,10 +16,20 @@ constexpr double kAverageOverS = 2;
 constexpr double kMargin = 1.2;
 constexpr double kFall = 0.75;
 constexpr double kDrift = 1.25;
+constexpr double kChangedSpread = 0.15;
 constexpr double kLoadUnderOverload = 0.7;
 constexpr Duration kBetweenRises = std::chrono::seconds(2);
 
-// The least unit-seconds that one request can take.
+// While all is on time, what a plan that does not hold either must gain in headroom.
+constexpr double kWorthDisturbing = 1.1;
+constexpr double kIdleRate = 0.05;
+
+// For misses that the estimate does not explain. The backlog from before a move is not such.
+constexpr Duration kSettlesAfterMove = std::chrono::seconds(10);
+constexpr Duration kKeepsRoomFor = std::chrono::minutes(10);
+constexpr int kMostRoomSteps = 8;  // Each is a factor of kMargin.
+
+// The least unit-seconds that a mean request can take.
 double cost_of(const PlanInput& input, const std::string& model, const ModelSpec& service) {
   double least = HUGE_VAL;
   for (const DeviceSpec& device : input.devices) {
@@ -27,7 +37,11 @@ double cost_of(const PlanInput& input, const std::string& model, const ModelSpec
       for (const ProfileRow& row : curve.rows()) {
         if (&row != &curve.rows().front() && 2 * row.latency_ms > service.slo_ms.value_or(HUGE_VAL))
           break;
-        least = std::min(least, row.latency_ms / 1000 * size.units / size.streams / row.batch);
+        double ms = 0;
+        for (const RequestKind& kind : input.profiles.mix(model)) {
+          ms += kind.share * kind.rows * curve.latency_ms(row.batch, kind.size) / row.batch;
+        }
+        least = std::min(least, ms / 1000 * size.units / size.streams);
       }
     }
   }
@@ -65,33 +79,30 @@ Replanner::Replanner(PlanInput input, Plan plan, Duration period, Time now)
     : input_(std::move(input)),
       plan_(std::move(plan)),
       period_(period),
-      drifts_(input_.models.size(), 1),
-      planned_drifts_(drifts_),
       observed_at_(now),
-      reviewed_at_(now) {
+      reviewed_at_(now),
+      moved_at_(now) {
   for (ModelSpec* service : services_of(input_)) {
     rates_.push_back({.planned = service->rate});
+    misses_.emplace_back(service->percentile);
     service->arrivals.clear();
   }
 }
 
-void Replanner::continue_from(const Replanner& earlier, const ByName& drifts) {
+void Replanner::continue_from(const Replanner& earlier, const LiveCosts& costs) {
   std::map<std::string, Rate> seen;
   for (const ModelSpec* service : services_of(earlier.input_)) {
     seen.emplace(service->name, earlier.rates_[seen.size()]);
   }
   const std::vector<ModelSpec*> services = services_of(input_);
   for (size_t i = 0; i < services.size(); ++i) {
-    const std::string& name = services[i]->name;
-    if (const auto rate = seen.find(name); rate != seen.end()) {
+    if (const auto rate = seen.find(services[i]->name); rate != seen.end()) {
       rates_[i].average = rate->second.average;
       rates_[i].peak = rate->second.peak;
       rates_[i].provisional = rate->second.provisional;
     }
-    if (const auto drift = drifts.find(name); drift != drifts.end() && i < drifts_.size()) {
-      drifts_[i] = planned_drifts_[i] = drift->second;
-    }
   }
+  costs_ = planned_costs_ = costs;
   observed_at_ = earlier.observed_at_;
   // A stated rate holds for a whole period, however long ago the last review was.
   const auto was_seen = [&](const ModelSpec* service) { return seen.contains(service->name); };
@@ -106,23 +117,17 @@ ByName Replanner::planned_rates() const {
   return rates;
 }
 
-ByName Replanner::planned_drifts() const {
-  ByName drifts;
-  for (const ModelSpec& model : input_.models) {
-    drifts.emplace(model.name, planned_drifts_[drifts.size()]);
-  }
-  return drifts;
-}
-
-void Replanner::observe(std::span<const uint64_t> totals, Time now) {
+void Replanner::observe(std::span<const Traffic> traffic, LiveCosts costs, Time now) {
+  costs_ = std::move(costs);
   const double seconds = to_seconds(now - std::exchange(observed_at_, now));
   if (seconds <= 0) return;
   const double weight = 1 - std::exp(-seconds / kAverageOverS);
+  const std::vector<ModelSpec*> services = services_of(input_);
   for (size_t i = 0; i < rates_.size(); ++i) {
     Rate& rate = rates_[i];
-    const auto arrived = static_cast<double>(totals[i] - std::exchange(rate.total, totals[i]));
-    rate.average += weight * (arrived / seconds - rate.average);
+    rate.average += weight * (static_cast<double>(traffic[i].arrived) / seconds - rate.average);
     rate.peak = std::max(rate.peak, rate.average);
+    if (services[i]->slo_ms) misses_[i].observe(traffic[i].ended);
   }
 }
 
@@ -145,41 +150,133 @@ bool Replanner::Rate::revise(bool settled) {
   return true;
 }
 
-bool Replanner::has_drifted() const {
-  const auto close = [](double a, double b) { return a < kDrift * b && b < kDrift * a; };
-  return !std::ranges::equal(drifts_, planned_drifts_, close);
+// A spread is compared only with one that was live, since a profile that states none is taken at
+// its word for as long as that does no harm.
+CostChange Replanner::cost_change() const {
+  CostChange change = CostChange::kNone;
+  for (const auto& [model, live] : costs_) {
+    if (live.requests.empty()) continue;
+    const auto found = planned_costs_.find(model);
+    const LiveCost as_profiled{.spread = live.spread};
+    const LiveCost& planned = found != planned_costs_.end() && !found->second.requests.empty()
+                                  ? found->second
+                                  : as_profiled;
+    if (live.drift >= kDrift * planned.drift || planned.drift >= kDrift * live.drift ||
+        std::abs(live.spread - planned.spread) > kChangedSpread) {
+      change = std::max(change, CostChange::kOther);
+    }
+    change = std::max(
+        change, mix_change(best_known_requests(input_.profiles, model, planned), live.requests));
+  }
+  return change;
+}
+
+bool Replanner::is_missing() const {
+  return std::ranges::any_of(misses_, &MissWindow::is_sustained);
+}
+
+// Never while a service without an SLO has requests, which any gain in throughput would help.
+bool Replanner::is_on_time() const {
+  for (size_t i = 0; i < rates_.size(); ++i) {
+    if (rates_[i].average > kIdleRate && !misses_[i].is_on_time()) return false;
+  }
+  return true;
 }
 
 bool Replanner::wants_review(Time now) const {
   const Duration since = now - reviewed_at_;
-  return since >= period_ ||
-         (since >= kBetweenRises && std::ranges::any_of(rates_, &Rate::has_risen));
+  if (since >= period_) return true;
+  if (since < kBetweenRises) return false;
+  return std::ranges::any_of(rates_, &Rate::has_risen) ||
+         (since >= miss_backoff_ && is_missing()) || cost_change() == CostChange::kHeavier;
 }
 
-PlanInput Replanner::input_at_planned_rates() const {
+bool Replanner::revise_rates(bool settled) {
+  const bool missing = is_missing();
+  bool changed = false;
+  for (Rate& rate : rates_) {
+    const double before = rate.planned;
+    changed |= rate.revise(settled);
+    if (rate.planned < kFall * before) keeps_room_until_ = kNever;
+    if (missing) rate.planned = std::max(rate.planned, rate.average);
+  }
+  return changed;
+}
+
+PlanInput Replanner::input_as_planned() const {
   PlanInput input = input_;
   const std::vector<ModelSpec*> services = services_of(input);
   for (size_t i = 0; i < services.size(); ++i) services[i]->rate = rates_[i].planned;
-  return with_drifts(std::move(input), planned_drifts());
+  return with_live_costs(std::move(input), planned_costs_);
+}
+
+bool Replanner::should_move(const PlanInput& input, const NodePlan& next) const {
+  const bool holds = next.obstacles.empty();
+  // Under overload the planner's last resort may take more memory than a device has.
+  if (!holds && plan_fault(input, next.plan) && !plan_fault(input, plan_)) return false;
+  if (same_slices(plan_, next.plan)) return true;
+  const double have = plan_headroom(input, plan_);
+  const double get = plan_headroom(input, next.plan);
+  if (!holds && is_on_time() && get <= kWorthDisturbing * have) return false;
+  const bool needs_its_room = is_missing() || keeps_room_until_ != kNever;
+  if (needs_its_room && have >= 1 && get <= have) return false;
+  return is_worth_moving(input, plan_, next.plan);
+}
+
+// Requests miss though the estimate says that the slices hold: they come in bursts, say. So this
+// plans as if those that miss were just too many for the slices.
+std::optional<Plan> Replanner::roomier_plan(PlanInput input) const {
+  const std::vector<ModelSpec*> services = services_of(input);
+  for (int step = 0; step < kMostRoomSteps; ++step) {
+    for (size_t i = 0; i < services.size(); ++i) {
+      if (misses_[i].is_sustained()) services[i]->rate *= kMargin;
+    }
+    if (plan_headroom(input, plan_) >= 1) continue;
+    NodePlan roomier = plan_node(input);
+    if (!roomier.obstacles.empty()) break;
+    if (!same_slices(plan_, roomier.plan)) return std::move(roomier.plan);
+  }
+  return std::nullopt;
+}
+
+NodePlan Replanner::next_plan(Time now) {
+  const PlanInput planned = input_as_planned();
+  PlanInput input = planned;
+  NodePlan next = plan_node(input);
+  if (!next.obstacles.empty() && level_rates(input)) next.plan = plan_node(input).plan;
+  if (!should_move(input, next)) next.plan = with_rates_of(next.plan, plan_);
+  if (!next.obstacles.empty()) {
+    relieve_floods(planned, next.plan);
+  } else if (is_missing() && now - moved_at_ >= kSettlesAfterMove &&
+             same_slices(plan_, next.plan)) {
+    if (const std::optional<Plan> roomier = roomier_plan(planned)) {
+      next.plan = with_rates_of(next.plan, *roomier);
+      keeps_room_until_ = now + kKeepsRoomFor;
+    }
+  }
+  return next;
 }
 
 std::optional<NodePlan> Replanner::review(Time now) {
   const bool settled = now - std::exchange(reviewed_at_, now) >= period_;
-  bool changed = has_drifted();
-  for (Rate& rate : rates_) changed |= rate.revise(settled);
-  if (!changed) return std::nullopt;
-  planned_drifts_ = drifts_;
-
-  PlanInput input = input_at_planned_rates();
-  NodePlan next = plan_node(input);
-  if (!next.obstacles.empty() && level_rates(input)) next.plan = plan_node(input).plan;
-  // Under overload the planner's last resort may take more memory than a device has.
-  const bool overfills =
-      !next.obstacles.empty() && plan_fault(input, next.plan) && !plan_fault(input, plan_);
-  if (overfills || (!is_worth_moving(input, plan_, next.plan) && !same_slices(plan_, next.plan))) {
-    next.plan = with_rates_of(next.plan, plan_);
+  const bool missing = is_missing();
+  const bool gives_room_back = now >= keeps_room_until_;
+  if (gives_room_back) keeps_room_until_ = kNever;
+  const bool rates_changed = revise_rates(settled);
+  miss_backoff_ =
+      missing ? std::min(2 * std::max(miss_backoff_, kBetweenRises), period_) : Duration(0);
+  if (!rates_changed && !missing && !gives_room_back && cost_change() == CostChange::kNone) {
+    return std::nullopt;
   }
-  if (!next.obstacles.empty()) relieve_floods(input_at_planned_rates(), next.plan);
+  planned_costs_ = costs_;
+  NodePlan next = next_plan(now);
+  if (!same_slices(plan_, next.plan)) {
+    moved_at_ = now;
+    miss_backoff_ = Duration(0);
+  }
+  for (MissWindow& window : misses_) {
+    if (moved_at_ == now || window.is_sustained()) window.clear();
+  }
   plan_ = next.plan;
   return next;
 }

@@ -59,7 +59,10 @@ void Scheduler::add_model(const AddedModel& added) {
   auto model = std::make_unique<ModelState>();
   model->spec = added.spec;
   model->usage = added.predecessor ? models_[*added.predecessor]->usage : std::make_shared<Usage>();
-  if (added.keeps_timings) model->estimators = models_[*added.predecessor]->estimators;
+  if (added.keeps_timings) {
+    model->estimators = models_[*added.predecessor]->estimators;
+    model->recent = models_[*added.predecessor]->recent;
+  }
   models_[added.index] = std::move(model);
   model_order_.push_back(added.index);
 }

@@ -16,9 +16,15 @@ constexpr int kMostTabulatedRows = 1024;
 // In batches.
 constexpr int kClassMemory = 32;
 constexpr int kCommonMemory = 24;
-constexpr int kDriftMemory = 32;
 constexpr int kSpreadMemory = 256;
 constexpr int kSettledAfter = 4;
+
+// Drift is a mean over this much batch time, within these counts of batches. At first the profile
+// counts as a few batches.
+constexpr double kDriftMemoryMs = 1000;
+constexpr double kLeastDriftMemory = 32;
+constexpr double kMostDriftMemory = 1024;
+constexpr double kProfileWeight = 16;
 
 // One batch that the machine held up must not make the next ones look hopeless.
 constexpr double kLargestSurprise = 2;
@@ -92,9 +98,11 @@ void Estimator::learn(int rows, double size, Duration took) {
   double surprise = to_ms(took) / predicted;
   if (known.size_class == size_class) surprise = std::min(surprise, kLargestSurprise);
 
-  if (modelled_ms_ == 0) live_ms_ = modelled_ms_ = profiled;
-  live_ms_ += (surprise * predicted - live_ms_) / kDriftMemory;
-  modelled_ms_ += (profiled - modelled_ms_) / kDriftMemory;
+  if (modelled_ms_ == 0) live_ms_ = modelled_ms_ = kProfileWeight * profiled;
+  const double kept =
+      1 - 1 / std::clamp(kDriftMemoryMs / predicted, kLeastDriftMemory, kMostDriftMemory);
+  live_ms_ = kept * live_ms_ + surprise * predicted;
+  modelled_ms_ = kept * modelled_ms_ + profiled;
 
   const double error = surprise - 1;
   if (known.row_class != row_class || known.size_class != size_class) {

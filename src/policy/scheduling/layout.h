@@ -32,7 +32,7 @@ struct LaneLayout {
   // A model's curve never changes, though each plan has its own copy.
   bool operator==(const LaneLayout& other) const {
     return model == other.model && batch == other.batch && rate == other.rate &&
-           budget_ms == other.budget_ms && session == other.session;
+           budget_ms == other.budget_ms && mix == other.mix && session == other.session;
   }
 };
 

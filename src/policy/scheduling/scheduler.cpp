@@ -1,6 +1,8 @@
 #include "policy/scheduling/scheduler.h"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 #include <utility>
 
 #include "util/error.h"
@@ -33,6 +35,19 @@ double Scheduler::drift(int model) const {
   double drift = 0;
   for (const Route& route : routes) drift += route.weight * route.estimator->drift();
   return routes.empty() ? 1 : drift;
+}
+
+LiveCosts Scheduler::live_costs() const {
+  LiveCosts costs;
+  std::set<std::string_view> names;
+  for (const int index : std::views::reverse(model_order_)) {
+    const ModelState& model = *models_[index];
+    if (!names.insert(model.spec.name).second || model.routes.empty()) continue;
+    LiveCost live{.drift = drift(index), .requests = model.recent.kinds()};
+    for (const Route& route : model.routes) live.spread += route.weight * route.estimator->spread();
+    costs[model.spec.profile].merge(live);
+  }
+  return costs;
 }
 
 Time Scheduler::deadline(int model, Time arrived) const {
@@ -91,6 +106,7 @@ void Scheduler::enqueue_on(const Route& route, const Request& request, Time now)
 
 std::optional<int> Scheduler::submit(const Request& request, Time now) {
   ModelState& model = *models_[request.model];
+  model.recent.add(request, now);
   if (is_full(request.model)) {
     // A queue that is full for want of a worker says nothing about jobs.
     if (model.health == Health::kServing) {

@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "policy/governor/governor.h"
+#include "policy/live_cost.h"
 #include "policy/scheduling/dispatcher.h"
 #include "policy/scheduling/layout.h"
+#include "policy/scheduling/recent_requests.h"
 
 namespace cotenant {
 
@@ -105,6 +107,9 @@ class Scheduler {
   // What the model's batches take, over what its profile says.
   double drift(int model) const;
 
+  // A model's includes its runs as a stage of pipelines, and not those of a version it replaced.
+  LiveCosts live_costs() const;
+
   // Whether any of the model's lanes can run a request, and if not, why.
   Health health(int model) const { return models_[model]->health; }
   int unhealthy_models() const { return unhealthy_models_; }
@@ -173,6 +178,7 @@ class Scheduler {
     std::shared_ptr<Usage> usage;
     // By kind of device and size. They outlive layouts, and so does what they learned.
     std::map<std::pair<const DeviceSpec*, SliceSize>, Estimator> estimators;
+    RecentRequests recent;
     std::vector<Route> routes;
     std::optional<Lane> parked;  // Requests that no route takes now.
     int waiting = 0;

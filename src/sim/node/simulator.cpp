@@ -92,14 +92,13 @@ void Simulator::note_plan(const Plan& plan) {
   clients_.set_budgets(plan.budgets);
 }
 
-model_event::Observed Simulator::observe() const {
+model_event::Observed Simulator::observe() {
   model_event::Observed observed;
   for (size_t target = 0; target < clients_.size(); ++target) {
     observed.arrivals[clients_.spec(target).name] = clients_.calls()[target];
+    observed.timeliness[clients_.spec(target).name] = clients_.tally(target).timeliness();
   }
-  for (int model = 0; model < std::ssize(input_.models); ++model) {
-    observed.drifts[input_.models[model].name] = scheduler_.drift(model);
-  }
+  observed.costs = scheduler_.live_costs();
   return observed;
 }
 

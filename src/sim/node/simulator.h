@@ -32,7 +32,7 @@ class Simulator {
   void check_placed() const;
   void adopt(const LayoutChange& change);
   void note_plan(const Plan& plan);
-  model_event::Observed observe() const;
+  model_event::Observed observe();
   Costs costs_of(const SliceLayout& slice, const LaneLayout& lane) const;
 
   void run_until(Time end);

@@ -24,6 +24,8 @@ class Tally {
     rows_ += rows;
   }
 
+  Timeliness timeliness() const { return {result_.on_time, result_.requests - result_.on_time}; }
+
   void close_window() {
     result_.window_p99_ms.push_back(window_.count() > 0 ? window_.quantile(0.99) : std::nan(""));
     window_.clear();

@@ -162,16 +162,15 @@ void FakeHost::carry_out(const model_action::MakePlan& action) {
   model_event::Planned planned{action.change, input, {}, fill_input(action, *input)};
   if (!planned.failure) {
     planned.plan =
-        plan_after_change(with_drifts(*input, action.drifts), action.current, action.changed);
+        plan_after_change(with_live_costs(*input, action.costs), action.current, action.changed);
   }
   after(10ms, [planned] { return planned; });
 }
 
 void FakeHost::carry_out(const model_action::Observe& /*action*/) {
-  model_event::Observed observed{arrivals};
-  for (const int model : scheduler_.models()) {
-    const double drift = observed.drifts[scheduler_.spec(model).name] = scheduler_.drift(model);
-    require(drift > 0 && std::isfinite(drift), "a model's drift is a positive number");
+  model_event::Observed observed{.arrivals = arrivals, .costs = scheduler_.live_costs()};
+  for (const auto& [model, live] : observed.costs) {
+    require(live.drift > 0 && std::isfinite(live.drift), "a model's drift is a positive number");
   }
   after(0s, [observed] { return observed; });
 }

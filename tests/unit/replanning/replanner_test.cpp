@@ -109,6 +109,20 @@ TEST_P(Replanning, BatchesSlowerThanTheirProfileGetMoreDevicesAtTheNextReview) {
   EXPECT_GE(devices_at(results, 21s), 2U);
 }
 
+// The mean rate is what was stated, and no average over 2 s shows the bursts.
+TEST_P(Replanning, MissesThatTheEstimateDoesNotExplainGetMoreRoomAndKeepIt) {
+  add_model("m", "1:1", 44);
+  settings_.steps.clear();
+  for (Time time = 0s; time < 200s; time += 500ms) {
+    for (int i = 0; i < 22; ++i) settings_.traces["m"].push_back(time + i * 1ms);
+  }
+  const sim::Results results = run(200s);
+  EXPECT_EQ(devices_at(results, 0s), 1U);
+  EXPECT_EQ(devices_at(results, 40s), 2U);
+  EXPECT_LT(results.layouts.back().since, 40s);
+  EXPECT_GT(results.models.at("m").attainment(), 0.9);
+}
+
 // As clients that wait for their answers do, it asks just what the plan can give.
 TEST(Saturation, AModelWithoutAnSloMovesWithinSecondsToThePlanThatCarriesMost) {
   PlanInput input{.devices = {{.units = 2}}, .models = {{.name = "m", .profile = "m"}}};
@@ -118,7 +132,7 @@ TEST(Saturation, AModelWithoutAnSloMovesWithinSecondsToThePlanThatCarriesMost) {
   ASSERT_EQ(plan.devices.at(0).slices.at(0).size.streams, 1);
   Replanner replanner(input, plan, 20s, 0s);
   for (Time now = 0s; now <= 6s; now += Replanner::kObserveEvery) {
-    replanner.observe(std::array{static_cast<uint64_t>(now / 21ms)}, now);
+    replanner.observe(std::array{Replanner::Traffic{24}}, {}, now);
     if (replanner.wants_review(now)) plan = replanner.review(now).value().plan;
   }
   EXPECT_EQ(plan.devices.at(0).slices.at(0).size.streams, 2);
