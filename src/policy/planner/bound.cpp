@@ -28,16 +28,62 @@ double on_time_rate(const Demand& demand) {
   return rate * (1 - demand.owner_miss);
 }
 
-double best_throughput(const Curve& curve, const Demand& demand, double memory_mib) {
+// The least of a stream's time that such a request takes, however it is joined or split. Infinite
+// if it cannot be on time. With a spread, any batch may be by luck.
+double least_work_ms(const Curve& curve, const Demand& demand, const RequestKind& kind,
+                     double memory_mib) {
+  const bool has_limit = demand.has_slo && curve.spread() == 0;
+  double least = HUGE_VAL;
+  const auto try_batch = [&](int rows) {
+    const double latency = curve.latency_ms(rows, kind.size);
+    if (has_limit && latency > demand.slo_ms) return;
+    if (curve.memory_mib(std::min(rows, curve.max_batch())).value_or(0) > memory_mib) return;
+    least = std::min(least, latency * kind.rows / rows);
+  };
   const int last = std::min(curve.max_batch(), demand.max_batch > 0 ? demand.max_batch : 1 << 16);
+  for (int rows = 1; rows <= last; ++rows) try_batch(rows);
+  if (kind.rows > last) try_batch(kind.rows);
+  return least;
+}
+
+// In weighted requests a second. A dispatcher may send a slice only the kind that suits it best.
+double best_throughput(const Curve& curve, const Demand& demand, double memory_mib,
+                       const std::vector<double>& weights) {
   double best = 0;
-  for (int batch = 1; batch <= last; ++batch) {
-    const double latency = curve.latency_ms(batch);
-    if (demand.has_slo && latency > demand.slo_ms) continue;
-    if (curve.memory_mib(batch).value_or(0) > memory_mib) continue;
-    best = std::max(best, 1000 * batch / latency);
+  for (size_t k = 0; k < weights.size(); ++k) {
+    const double work_ms = least_work_ms(curve, demand, (*demand.mix)[k], memory_mib);
+    best = std::max(best, 1000 * weights[k] / work_ms);
   }
   return best;
+}
+
+// What each kind of request counts for. Any weights give a true bound, provided that the lightest
+// requests which make up the percentile weigh 1 on average. These go by the time that a kind takes
+// on the demand's first curve.
+std::vector<double> kind_weights(const PlanInput& input, const Demand& demand) {
+  const RequestMix& mix = *demand.mix;
+  std::vector<double> weights(mix.size(), 1);
+  const auto has_curves = [&](const DeviceSpec& device) {
+    return !input.profiles.curves(demand.profile, device.name).empty();
+  };
+  const auto device = std::ranges::find_if(input.devices, has_curves);
+  if (mix.size() == 1 || device == input.devices.end()) return weights;
+  const Curve& curve = input.profiles.curves(demand.profile, device->name).begin()->second;
+  const Demand unlimited{.has_slo = false, .max_batch = demand.max_batch};
+  std::vector<std::pair<double, double>> lightest;
+  for (size_t k = 0; k < mix.size(); ++k) {
+    weights[k] = least_work_ms(curve, unlimited, mix[k], HUGE_VAL);
+    lightest.emplace_back(weights[k], mix[k].share);
+  }
+  std::ranges::sort(lightest);
+  double left = 1 - demand.owner_miss;
+  double mean = 0;
+  for (const auto& [weight, share] : lightest) {
+    mean += weight * std::min(left, share) / (1 - demand.owner_miss);
+    left -= std::min(left, share);
+  }
+  for (double& weight : weights) weight = mean > 0 ? weight / mean : 1;
+  return weights;
 }
 
 Capacities capacities_of(const PlanInput& input, const DeviceSpec& device,
@@ -45,11 +91,13 @@ Capacities capacities_of(const PlanInput& input, const DeviceSpec& device,
   const planner::DeviceSpace room(device);
   Capacities capacities;
   for (size_t d = 0; d < demands.size(); ++d) {
+    const std::vector<double> weights = kind_weights(input, demands[d]);
     for (const auto& [size, curve] : input.profiles.curves(demands[d].profile, device.name)) {
       if (!room.fits(size.units)) continue;
       double& best = capacities.try_emplace(size.units, demands.size()).first->second[d];
-      best = std::max(best, size.streams * best_throughput(curve, demands[d],
-                                                           room.slice_memory_mib(size.units)));
+      best = std::max(
+          best, size.streams *
+                    best_throughput(curve, demands[d], room.slice_memory_mib(size.units), weights));
     }
   }
   return capacities;

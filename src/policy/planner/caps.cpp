@@ -18,17 +18,24 @@ const SliceType& shape_in(const Problem& problem, const DevicePlan& device, cons
   return *found;
 }
 
-// How long one batch of a model may take: half its own SLO, and little enough of each neighbour's
-// to leave that one time to run.
-double longest_batch_ms(const Problem& problem, const SliceType& shape, const Slice& slice,
-                        int demand) {
-  double limit = problem.demands[demand].slo_ms / 2;
+// How long one batch of a model may take: half its own SLO, and little enough of that of each
+// neighbour that cannot pre-empt it to leave that one time to run.
+double longest_batch_ms(const std::vector<Demand>& demands, const SliceQueue& queue,
+                        const Slice& slice, int demand) {
+  const auto level_of = [&](int d) {
+    const auto load = std::ranges::find(queue.loads(), d, &SliceLoad::index);
+    return load == queue.loads().end() ? 0 : load->level;
+  };
+  const int own_level = level_of(demand);
+  double limit = demands[demand].slo_ms / 2;
   for (const Placement& other : slice.models) {
-    const int d = index_of(problem.demands, other.model);
-    const BatchCosts& costs = shape.costs[d];
-    const double slo_ms = problem.demands[d].slo_ms;
-    if (d == demand || !costs || costs.latency_ms(1) > slo_ms) continue;
-    limit = std::min({limit, slo_ms / 3, slo_ms - costs.latency_ms(other.batch)});
+    const int d = index_of(demands, other.model);
+    const BatchCosts& costs = queue.shape().costs[d];
+    const double slo_ms = demands[d].slo_ms;
+    if (d == demand || !costs || costs.request_ms() > slo_ms) continue;
+    if (own_level > 0 && level_of(d) < own_level) continue;
+    const double run_ms = std::max(costs.request_ms(), costs.latency_ms(other.batch));
+    limit = std::min({limit, slo_ms / 3, slo_ms - run_ms});
   }
   return limit;
 }
@@ -49,6 +56,7 @@ void raise_caps(const Problem& problem, Plan& plan) {
     const auto limit = spec_of(problem.input.devices, device.device).memory_mib;
     for (Slice& slice : device.slices) {
       const SliceType& shape = shape_in(problem, device, slice);
+      const SliceQueue queue = queue_in(problem.demands, plan, slice, shape);
       const auto fits = [&] {
         double total = 0;
         for (const Slice& each : device.slices) total += memory_of(each);
@@ -59,8 +67,11 @@ void raise_caps(const Problem& problem, Plan& plan) {
         const BatchCosts& costs = shape.costs[d];
         if (!costs) continue;
         const int least = placement.batch;
-        const double most_ms = longest_batch_ms(problem, shape, slice, d);
+        const double most_ms = longest_batch_ms(problem.demands, queue, slice, d);
         placement.batch = std::max(least, costs.efficient_batch(costs.max_batch(), most_ms));
+        if (slice.models.size() == 1 || costs.latency_ms(costs.covering_batch()) <= most_ms) {
+          placement.batch = std::max(placement.batch, costs.covering_batch());
+        }
         while (limit && placement.batch > least && !fits()) {
           placement.batch = std::max(least, placement.batch / 2);
         }

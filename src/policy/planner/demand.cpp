@@ -33,7 +33,8 @@ Demand demand_of(const PlanInput& input, const ModelSpec& spec, const std::strin
           .rate = std::max(kLeastRate, rate),
           .stated_rate = spec.rate > 0 ? spec.rate : rate,
           .max_batch = spec.max_batch,
-          .trace = spec.arrivals.empty() ? nullptr : &spec.arrivals};
+          .trace = spec.arrivals.empty() ? nullptr : &spec.arrivals,
+          .mix = &input.profiles.mix(profile)};
 }
 
 void add_stages(const PlanInput& input, const PipelineSpec& pipeline,

@@ -23,6 +23,10 @@ struct Demand {
   int max_batch = 0;
   bool only_a_stage = false;  // A model with no rate or SLO of its own, listed for a pipeline.
   const std::vector<Time>* trace = nullptr;  // Points into the PlanInput. Null means Poisson.
+  const RequestMix* mix = nullptr;           // Points into the PlanInput.
+
+  // Nothing bounds what clients send to a model without an SLO, whatever rate is stated.
+  bool may_flood() const { return !has_slo && !only_a_stage; }
 };
 
 // The input's models and then its stages. A stage without a budget has its pipeline's whole SLO.

@@ -39,8 +39,7 @@ class ElasticPartitioner {
     const SliceType& shape = *std::ranges::find_if(problem_.slice_types, [&](const SliceType& s) {
       return s.spec == spec && s.size == SliceSize{units, 1};
     });
-    if (beside_others)
-      turn.slowdown = shape.costs[demand].latency_ms(1) / turn.curve->latency_ms(1);
+    if (beside_others) turn.contention = shape.costs[demand].times().contention();
     return rounds_.saturated_rate(turn, shape.memory_mib);
   }
 

@@ -13,29 +13,31 @@ constexpr double kWorthASwitch = 1.02;
 
 // Gives a slice's one model its best batch that takes half of the SLO, and returns the requests a
 // second that it then carries. That is 0 if there is no such batch.
-double fill(const PlanInput& input, const std::vector<Demand>& demands, const DevicePlan& device,
-            Slice& slice) {
+double fill(const PlanInput& input, const std::vector<Demand>& demands, const Plan& plan,
+            const DevicePlan& device, Slice& slice) {
   Placement& only = slice.models.front();
-  const Demand& demand = demands[index_of(demands, only.model)];
-  const Curve* curve = curve_in(input, demands, device, slice, only);
-  if (curve == nullptr) return 0;
-  const BatchCosts costs(*curve, demand, slowdown_in(input, demands, device, slice, only), 1e300);
-  only.batch = costs.efficient_batch(costs.max_batch(), demand.slo_ms / 2);
-  const double batch_ms = costs.latency_ms(only.batch);
-  return batch_ms > demand.slo_ms / 2 ? 0 : 1000 * slice.size.streams * only.batch / batch_ms;
+  const int d = index_of(demands, only.model);
+  const std::vector<SliceType> slice_types = slice_types_in(input, demands, plan, device);
+  const BatchCosts& placed = slice_types[&slice - device.slices.data()].costs[d];
+  if (!placed) return 0;
+  const BatchCosts costs(placed.times(), demands[d], 1e300);
+  const double most_ms = demands[d].slo_ms / 2;
+  only.batch = std::max(costs.covering_batch(), costs.efficient_batch(costs.max_batch(), most_ms));
+  if (costs.work_ms(1, most_ms) > most_ms) return 0;
+  return 1000 * slice.size.streams / costs.work_ms(kLargestBatch, most_ms);
 }
 
 void relieve(const PlanInput& input, const std::vector<Demand>& demands, const Plan& plan,
              const DevicePlan& device, Slice& slice) {
   const Demand& demand = demands[index_of(demands, slice.models.front().model)];
   Slice best = slice;
-  double most = fill(input, demands, device, slice);
+  double most = fill(input, demands, plan, device, slice);
   if (demand.has_slo && demand.stated_rate * share_in(plan, slice.models.front()) > most) {
     const std::string& kind = spec_of(input.devices, device.device).name;
     for (const auto& [size, curve] : input.profiles.curves(demand.profile, kind)) {
       if (size.units != best.size.units || size.streams <= best.size.streams) continue;
       slice.size = size;
-      const double carried = fill(input, demands, device, slice);
+      const double carried = fill(input, demands, plan, device, slice);
       if (carried <= kWorthASwitch * most || plan_fault(input, plan)) continue;
       most = carried;
       best = slice;

@@ -20,20 +20,9 @@ std::vector<double> headrooms(const PlanInput& input, std::vector<Demand> demand
   for (Demand& demand : demands) demand.rate = equivalent_rate(demand);
   std::vector<double> least(demands.size(), -1);
   for (const DevicePlan& device : plan.devices) {
-    for (const Slice& slice : device.slices) {
-      SliceType shape{.size = slice.size, .costs = std::vector<BatchCosts>(demands.size())};
-      SliceQueue queue(shape, 1e300);
-      for (const Placement& placement : slice.models) {
-        const int d = index_of(demands, placement.model);
-        const Curve* curve = curve_in(input, demands, device, slice, placement);
-        const double share = share_in(plan, placement);
-        if (curve == nullptr || share == 0) continue;
-        Demand capped = demands[d];
-        capped.max_batch = placement.batch;
-        shape.costs[d] = BatchCosts(*curve, capped,
-                                    slowdown_in(input, demands, device, slice, placement), 1e300);
-        queue.force(d, demands[d], demands[d].rate * share);
-      }
+    const std::vector<SliceType> slice_types = slice_types_in(input, demands, plan, device);
+    for (size_t s = 0; s < slice_types.size(); ++s) {
+      SliceQueue queue = queue_in(demands, plan, device.slices[s], slice_types[s]);
       if (queue.loads().empty()) continue;
       const double headroom = queue.stretch(kMostHeadroom);
       for (const SliceLoad& load : queue.loads()) {

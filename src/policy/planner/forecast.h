@@ -21,7 +21,7 @@ struct ModelForecast {
   double headroom = 0;    // As plan_headroom(), for the fullest of its slices.
 };
 
-// The simulation is of the plain dispatcher that plans are sized for. The plan must be valid.
+// The simulation is that which plans are sized by, with its margins. The plan must be valid.
 std::vector<ModelForecast> forecast(const PlanInput& input, const Plan& plan);
 
 // No plan, under any dispatcher, holds every SLO on fewer devices.

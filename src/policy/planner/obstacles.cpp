@@ -31,6 +31,38 @@ Obstacle cannot_run(const PlanInput& input, const Demand& demand) {
                                  demand.name)};
 }
 
+// Which of a model's requests take too long, and for how long.
+std::string too_long(const Problem& problem, const ModelSpec& spec, double least_ms) {
+  const auto demand = std::ranges::find(problem.demands, spec.name, &Demand::name);
+  const BatchCosts* fastest = nullptr;
+  for (const SliceType& shape : problem.slice_types) {
+    if (demand == problem.demands.end()) break;
+    const BatchCosts& costs = shape.costs[demand - problem.demands.begin()];
+    if (costs && costs.request_ms() == least_ms) fastest = &costs;
+  }
+  if (fastest == nullptr || fastest->is_uniform()) {
+    return fmt::format("one request takes {:g} ms on the fastest slice", least_ms);
+  }
+  double share = 0;
+  int rows = 1;
+  for (const RequestKind& kind : *demand->mix) {
+    if (can_be_timely(fastest->times(), *demand, kind)) continue;
+    share += kind.share;
+    rows = std::max(rows, kind.rows);
+  }
+  if (share <= demand->miss) {
+    return fmt::format(
+        "its times vary, and {:g}% of its requests take {:.3g} ms or more on the "
+        "fastest slice",
+        100 * demand->miss, least_ms);
+  }
+  return fmt::format(
+      "its largest requests{} take longer even on the fastest slice, and they are "
+      "{:.3g}% of all; {:g}% take {:.3g} ms or more",
+      rows > 1 ? fmt::format(", of up to {} rows,", rows) : "", 100 * share, 100 * demand->miss,
+      least_ms);
+}
+
 }  // namespace
 
 std::vector<Obstacle> plain_obstacles(const Problem& problem) {
@@ -38,12 +70,12 @@ std::vector<Obstacle> plain_obstacles(const Problem& problem) {
   std::map<std::string, double> fastest;
   const auto check_slo = [&](const ModelSpec& spec, double least_ms) {
     if (!spec.slo_ms || least_ms <= *spec.slo_ms) return;
-    obstacles.push_back({.kind = Kind::kSlo,
-                         .model = spec.name,
-                         .message = fmt::format("'{}' cannot meet its SLO of {:g} ms: one request "
-                                                "takes {:g} ms on the fastest slice",
-                                                spec.name, *spec.slo_ms, least_ms),
-                         .slo_ms = least_ms});
+    obstacles.push_back(
+        {.kind = Kind::kSlo,
+         .model = spec.name,
+         .message = fmt::format("'{}' cannot meet its SLO of {:g} ms: {}", spec.name, *spec.slo_ms,
+                                too_long(problem, spec, least_ms)),
+         .slo_ms = least_ms});
   };
   for (int d = 0; d < std::ssize(problem.demands); ++d) {
     const auto least_ms = fastest_ms(problem.slice_types, d);

@@ -28,6 +28,7 @@ struct Packer::Step {
   std::vector<int> waiting;  // The demands with some rate left.
   double exploration;
   Sampler& random;
+  std::vector<const SliceType*> cut;  // The slices that the device has so far.
 };
 
 double value_of(const SliceQueue& slice, const std::vector<double>& prices) {
@@ -48,10 +49,9 @@ double slice_capacity(const SliceType& shape, int index, const Demand& demand) {
   if (rate == 0) return slice.add(index, demand, demand.rate / 1e7, demand.rate / 1000);
   if (rate < demand.rate) return rate;
   // The demand leaves room, and its own rate limits the batches that it can fill.
-  const BatchCosts& costs = shape.costs[index];
-  const int batch =
-      costs.efficient_batch(demand.burst + demand.rate * demand.slo_ms / 2000, demand.slo_ms / 2);
-  const double saturated = 1000.0 * shape.size.streams * batch / costs.latency_ms(batch);
+  const double gathered = demand.burst + demand.rate * demand.slo_ms / 2000;
+  const double saturated =
+      1000.0 * shape.size.streams / shape.costs[index].work_ms(gathered, demand.slo_ms / 2);
   return rate * std::max(1.0, slice.stretch(std::max(1.0, saturated / rate)));
 }
 
@@ -146,10 +146,14 @@ std::vector<Packer::Candidate> Packer::offers(const Step& step) {
     auto operator<=>(const Opening&) const = default;
   };
   std::map<std::pair<int, bool>, std::vector<Opening>> by_size;
+  std::vector<const SliceType*> with_it = step.cut;
+  with_it.emplace_back();
   for (size_t s = 0; s < slice_types_.size(); ++s) {
     const SliceType& shape = slice_types_[s];
     if (shape.spec != step.spec || !step.room.fits(shape.size.units)) continue;
     if (shape.alone && !step.room.untouched()) continue;
+    with_it.back() = &shape;
+    if (!launches_fit(with_it)) continue;
     auto& openings = by_size[{shape.size.units, shape.alone}];
     for (const int d : step.waiting) {
       if (capacity_[s][d] == 0 || shape.costs[d].memory_mib(1) > step.memory_mib) continue;
@@ -221,6 +225,7 @@ Bin Packer::fill(int spec, std::vector<double>& left, const std::vector<double>&
     if (device.memory_mib) slice.choose_smallest_caps();
     step.memory_mib -= slice.memory_mib();
     step.room.take(slice.shape().size.units);
+    step.cut.push_back(&slice.shape());
     if (slice.shape().alone) step.room.take_all();
     for (const SliceLoad& load : slice.loads()) left[load.index] -= load.rate;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "policy/planner/launching.h"
 #include "util/error.h"
 
 namespace cotenant::planner {
@@ -70,6 +71,8 @@ double share_in(const Plan& plan, const Placement& placement) {
   return total > 0 ? placement.rate / total : 1.0 / count;
 }
 
+namespace {
+
 double slowdown_in(const PlanInput& input, const std::vector<Demand>& demands,
                    const DevicePlan& device, const Slice& slice, const Placement& placement) {
   if (device.slices.size() == 1 || input.interference.none() ||
@@ -88,6 +91,60 @@ double slowdown_in(const PlanInput& input, const std::vector<Demand>& demands,
     for (const Placement& neighbour : other.models) pressures.push_back(pressure(other, neighbour));
   }
   return worst_slowdown(input.interference, pressure(slice, placement), neighbours);
+}
+
+LaunchQueue launches_in(const PlanInput& input, const std::vector<Demand>& demands,
+                        const Plan& plan, const DevicePlan& device) {
+  std::vector<LaunchLoad> slices;
+  for (const Slice& slice : device.slices) {
+    LaunchLoad& load = slices.emplace_back(slice.size.streams);
+    for (const Placement& placement : slice.models) {
+      const Curve* curve = curve_in(input, demands, device, slice, placement);
+      if (curve == nullptr || curve->launch_ms() == 0) continue;
+      const Demand& demand = demands[index_of(demands, placement.model)];
+      const double batch_ms = BatchTimes(*curve, slice.size.streams).mean_ms(1);
+      const double rate = demand.may_flood() ? slice.size.streams / batch_ms
+                                             : demand.rate * share_in(plan, placement) / 1000;
+      load.models.push_back({rate, batch_ms, curve->launch_ms()});
+    }
+  }
+  return LaunchQueue(slices);
+}
+
+}  // namespace
+
+std::vector<SliceType> slice_types_in(const PlanInput& input, const std::vector<Demand>& demands,
+                                      const Plan& plan, const DevicePlan& device) {
+  const LaunchQueue launches = launches_in(input, demands, plan, device);
+  std::vector<SliceType> slice_types;
+  for (const Slice& slice : device.slices) {
+    SliceType shape{.size = slice.size,
+                    .preempts = can_preempt(spec_of(input.devices, device.device), slice.size),
+                    .costs = std::vector<BatchCosts>(demands.size())};
+    for (const Placement& placement : slice.models) {
+      const Curve* curve = curve_in(input, demands, device, slice, placement);
+      if (curve == nullptr) continue;
+      const BatchTimes times(*curve, slice.size.streams,
+                             {slowdown_in(input, demands, device, slice, placement),
+                              launches.wait_ms(slice_types.size(), curve->launch_ms())});
+      const int d = index_of(demands, placement.model);
+      shape.costs[d] =
+          BatchCosts(times, demands[d], 1e300, std::min(placement.batch, kLargestBatch));
+    }
+    slice_types.push_back(std::move(shape));
+  }
+  return slice_types;
+}
+
+SliceQueue queue_in(const std::vector<Demand>& demands, const Plan& plan, const Slice& slice,
+                    const SliceType& shape) {
+  SliceQueue queue(shape, 1e300);
+  for (const Placement& placement : slice.models) {
+    const int d = index_of(demands, placement.model);
+    const double share = share_in(plan, placement);
+    if (shape.costs[d] && share > 0) queue.force(d, demands[d], demands[d].rate * share);
+  }
+  return queue;
 }
 
 PlanBuilder::PlanBuilder(const std::vector<DeviceSpec>& devices, const std::vector<Demand>& demands)

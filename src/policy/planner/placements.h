@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "policy/planner/demand.h"
+#include "policy/planner/queueing.h"
 
 // Writing a plan, and reading one.
 namespace cotenant::planner {
@@ -54,8 +54,13 @@ const Curve* curve_in(const PlanInput& input, const std::vector<Demand>& demands
 // The fraction of its model's requests that a placement gets.
 double share_in(const Plan& plan, const Placement& placement);
 
-// The factor on a placement's latency when every other slice of its device runs its heaviest batch.
-double slowdown_in(const PlanInput& input, const std::vector<Demand>& demands,
-                   const DevicePlan& device, const Slice& slice, const Placement& placement);
+// A type for each slice of a device, with costs for the models that it has, up to their caps. Times
+// allow for the other slices' launches, and for each of them running its heaviest batch.
+std::vector<SliceType> slice_types_in(const PlanInput& input, const std::vector<Demand>& demands,
+                                      const Plan& plan, const DevicePlan& device);
+
+// A slice of such a type with its part of each demand, less those that have no profile for it.
+SliceQueue queue_in(const std::vector<Demand>& demands, const Plan& plan, const Slice& slice,
+                    const SliceType& shape);
 
 }  // namespace cotenant::planner

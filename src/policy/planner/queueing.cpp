@@ -3,16 +3,18 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numbers>
+#include <utility>
 
 namespace cotenant::planner {
 namespace {
 
-// Nearer to saturation than this, a queue takes minutes to forget a burst.
-constexpr double kMostUtilisation = 0.99;
+// The dispatcher's rules for a model that pre-empts others: its requests wait for each other if
+// that saves this much of their work, and until the batch would end at this part of their SLO.
+constexpr double kSavingWorthAWait = 0.25;
+constexpr double kGatheredBy = 0.5;
 
-// How much of another model's batch a request waits for in a round, beyond that model's load.
-constexpr double kTurnFraction = 0.5;
+// It cuts a flood into pieces that take this part of what the neighbours can wait.
+constexpr double kFloodPiece = 0.25;
 
 // Caps follow from the length of a round, in which each model gets one batch. These are the lengths
 // tried, as fractions of the slice's shortest SLO. The first, zero, means no batching.
@@ -42,14 +44,6 @@ double stagger(const BatchCosts& costs, int cap, int streams) {
   return std::lerp(spread, 1.0, std::clamp(1 - saved, 0.0, 1.0));
 }
 
-// The chance that every stream is busy, by Erlang's delay formula with Stirling's factorial.
-double busy_chance(double utilisation, double servers) {
-  if (utilisation >= 1) return 1;
-  const double chance = std::exp(servers * (std::log(utilisation) + 1 - utilisation)) /
-                        (std::sqrt(2 * std::numbers::pi * servers + 1) * (1 - utilisation));
-  return std::min(chance, utilisation);
-}
-
 // The chance that `wait` and an exponential backlog together exceed `slack`. The fraction `spread`
 // of the wait is uniform, since requests join a batch all through the time that it takes to fill.
 double tail(double slack, double wait, double spread, double backlog) {
@@ -61,6 +55,21 @@ double tail(double slack, double wait, double spread, double backlog) {
   return 1 - slack / wait * (1 - mean_decay(slack));
 }
 
+// The batches in which a load takes time from the levels below it. Nothing makes it queue, so they
+// are of single requests unless the dispatcher waits for more.
+const Batching& preempting_batching(const BatchCosts& costs, const LevelLoad& load,
+                                    Oversize oversize, double shortest_slo_ms) {
+  const double most_ms = kGatheredBy * shortest_slo_ms;
+  const Batching& lone = costs.batching(1, std::max(most_ms, load.batching->longest_ms), oversize);
+  const RequestMix& mix = *load.demand->mix;
+  if (std::ranges::count(mix, mix[0].shape, &RequestKind::shape) < std::ssize(mix)) return lone;
+  const double allowed_ms = kGatheredBy * load.demand->slo_ms;
+  const double wait_ms =
+      allowed_ms - costs.batching(1 + 2 * load.rate * allowed_ms, most_ms, oversize).longest_ms;
+  const Batching& gathered = costs.batching(1 + load.rate * wait_ms, most_ms, oversize);
+  return gathered.work_ms <= (1 - kSavingWorthAWait) * lone.work_ms ? gathered : lone;
+}
+
 }  // namespace
 
 double SliceQueue::memory_mib() const {
@@ -69,12 +78,34 @@ double SliceQueue::memory_mib() const {
   return total;
 }
 
-double SliceQueue::utilisation() const {
-  double total = 0;
-  for (const SliceLoad& load : loads_) {
-    total += load.rate / 1000 * load.costs->latency_ms(load.batch) / load.batch;
+// Only the lowest level can have a load without an SLO.
+double SliceQueue::flood_ms(const SliceLoad& load) const {
+  if (!load.demand->may_flood() || spare_ms_ <= 0) return 0;
+  const BatchCosts& costs = *load.costs;
+  const double least_ms = costs.batching(1, 0, Oversize::kRunsInPieces).longest_ms;
+  return (costs.can_batch() ? std::max(least_ms, kFloodPiece * spare_ms_) : least_ms) *
+         (1 + costs.times().spread());
+}
+
+void SliceQueue::classify() {
+  LevelAssigner levels(shape_->preempts);
+  is_plain_ = true;
+  loads_with_slo_ = 0;
+  spare_ms_ = 0;
+  int level = 0;
+  for (SliceLoad& load : loads_) {
+    const Demand& demand = *load.demand;
+    const double row_ms = shape_->preempts ? load.costs->times().curve().latency_ms(1) : 0;
+    load.level = levels.next(demand.has_slo ? std::optional(demand.slo_ms) : std::nullopt, row_ms);
+    if (std::exchange(level, load.level) != load.level) spare_ms_ = 0;
+    if (demand.has_slo) {
+      const double spare_ms = std::max(1e-9, demand.slo_ms - load.costs->latency_ms(1));
+      spare_ms_ = spare_ms_ > 0 ? std::min(spare_ms_, spare_ms) : spare_ms;
+      ++loads_with_slo_;
+    }
+    is_plain_ = is_plain_ && load.costs->is_uniform() && load.level == 0 &&
+                !(demand.may_flood() && loads_with_slo_ > 0);
   }
-  return total / shape_->size.streams;
 }
 
 // Earliest deadline first shields a model from those with longer SLOs, but for one batch. So each
@@ -165,13 +196,89 @@ bool SliceQueue::try_round(int round, double scale) {
     return false;
   }
   for (size_t i = 0; i < loads_.size(); ++i) loads_[i].batch = trial_caps_[i];
-  round_ = round;
+  rounds_[0] = round;
+  return true;
+}
+
+Oversize SliceQueue::oversize_of(const SliceLoad& load) const {
+  const bool is_whole = loads_.size() == 1 || (load.demand->has_slo && loads_with_slo_ == 1);
+  return is_whole ? Oversize::kRunsWhole : Oversize::kRunsInPieces;
+}
+
+// Leaves the round's batchings in trial_level_. It does not try again those that are already there.
+bool SliceQueue::try_level(std::span<const SliceLoad> level, int round, double scale,
+                           const HigherLevels& higher, double memory_mib) {
+  const int streams = shape_->size.streams;
+  const double shortest = level.front().demand->slo_ms;
+  const double length = kRounds[round] * shortest;
+  bool repeated = trial_level_.size() == level.size();
+  trial_level_.resize(level.size());
+  for (size_t i = 0; i < level.size(); ++i) {
+    const SliceLoad& load = level[i];
+    const double rate = scale * load.rate / 1000;
+    const double flood = flood_ms(load);
+    const double filling = std::max(0.0, length + load.demand->slo_ms - shortest);
+    const double gathered = burst_of(load) + rate * filling * (level.size() == 1 ? 2 : 1);
+    const double longest = flood > 0 ? flood : length * std::sqrt(streams);
+    const Batching& batching = load.costs->batching(gathered, longest, oversize_of(load));
+    repeated = repeated && &batching == trial_level_[i].batching;
+    trial_level_[i] = {.demand = load.demand,
+                       .batching = &batching,
+                       .lone_work_ms = load.costs->batching(1, longest, oversize_of(load)).work_ms,
+                       .rate = rate,
+                       .arrival_variance = share_of(load) * load.demand->burst,
+                       .burst = burst_of(load),
+                       .flood_ms = flood};
+    memory_mib -= load.costs->memory_mib(batching.cap);
+  }
+  work_ += std::ssize(level);
+  const double servers = loads_.size() > 1 ? streams : std::floor(streams / share_of(loads_[0]));
+  return !repeated && memory_mib >= 0 && level_holds(trial_level_, higher, streams, servers, work_);
+}
+
+bool SliceQueue::choose_caps_by_level(double scale) {
+  trial_caps_.clear();
+  HigherLevels higher;
+  double spare_mib = memory_limit_;  // With every load that has no cap yet at one row.
+  for (const SliceLoad& load : loads_) spare_mib -= load.costs->memory_mib(1);
+  for (auto first = loads_.begin(); first != loads_.end();) {
+    const auto end =
+        std::ranges::upper_bound(first, loads_.end(), first->level, {}, &SliceLoad::level);
+    const std::span<const SliceLoad> level(first, end);
+    for (const SliceLoad& load : level) spare_mib += load.costs->memory_mib(1);
+
+    trial_level_.clear();
+    int& last_held = rounds_[first->level];
+    if (!try_level(level, last_held, scale, higher, spare_mib)) {
+      int round = 0;
+      while (!try_level(level, round, scale, higher, spare_mib)) {
+        if (++round == std::ssize(kRounds)) return false;
+      }
+      last_held = round;
+    }
+    for (size_t i = 0; i < level.size(); ++i) {
+      spare_mib -= level[i].costs->memory_mib(trial_level_[i].batching->cap);
+    }
+    for (size_t i = 0; i < level.size(); ++i) {
+      int& cap = trial_caps_.emplace_back(trial_level_[i].batching->cap);
+      if (end == loads_.end()) continue;
+      const BatchCosts& costs = *level[i].costs;
+      const Batching& felt =
+          preempting_batching(costs, trial_level_[i], oversize_of(level[i]), first->demand->slo_ms);
+      spare_mib -= costs.memory_mib(std::max(cap, felt.cap)) - costs.memory_mib(cap);
+      cap = std::max(cap, felt.cap);
+      higher.add(trial_level_[i], felt, shape_->size.streams);
+    }
+    first = end;
+  }
+  for (size_t i = 0; i < loads_.size(); ++i) loads_[i].batch = trial_caps_[i];
   return true;
 }
 
 bool SliceQueue::choose_caps(double scale) {
+  if (!is_plain_) return choose_caps_by_level(scale);
   trial_caps_.clear();
-  if (try_round(round_, scale)) return true;
+  if (try_round(rounds_[0], scale)) return true;
   for (int round = 0; round < std::ssize(kRounds); ++round) {
     if (try_round(round, scale)) return true;
   }
@@ -179,14 +286,17 @@ bool SliceQueue::choose_caps(double scale) {
 }
 
 void SliceQueue::choose_smallest_caps() {
-  round_ = 0;
+  rounds_ = {};
   choose_caps();
 }
 
 std::vector<SliceLoad>::iterator SliceQueue::insert(int index, const Demand& demand, double rate) {
+  const auto order = [](const Demand& of) { return std::pair(!of.has_slo, of.slo_ms); };
   const auto place = std::ranges::upper_bound(
-      loads_, demand.slo_ms, {}, [](const SliceLoad& load) { return load.demand->slo_ms; });
-  return loads_.insert(place, {index, &demand, &shape_->costs[index], rate});
+      loads_, order(demand), {}, [&](const SliceLoad& load) { return order(*load.demand); });
+  const auto load = loads_.insert(place, {index, &demand, &shape_->costs[index], rate});
+  classify();
+  return load;
 }
 
 void SliceQueue::force(int index, const Demand& demand, double rate) {
@@ -195,15 +305,16 @@ void SliceQueue::force(int index, const Demand& demand, double rate) {
 
 double SliceQueue::add(int index, const Demand& demand, double least, double most) {
   const BatchCosts& costs = shape_->costs[index];
-  if (!costs || costs.latency_ms(1) > demand.slo_ms) return 0;
-  const int fastest = costs.efficient_batch(costs.max_batch(), demand.slo_ms);
-  const double ceiling = 1000.0 * shape_->size.streams * fastest / costs.latency_ms(fastest);
+  if (!costs || costs.request_ms() > demand.slo_ms) return 0;
+  const double ceiling =
+      1000.0 * shape_->size.streams / costs.work_ms(kLargestBatch, demand.slo_ms);
 
   const auto load = insert(index, demand, most);
   if (most < ceiling && choose_caps()) return most;
   load->rate = least;
   if (least >= most || !choose_caps()) {
     loads_.erase(load);
+    classify();
     return 0;
   }
   double low = least;

@@ -11,9 +11,10 @@ struct ReplayResult {
   double tail_ms = 0;  // Latency at the demand's percentile.
 };
 
-// Simulates a plan under the plain dispatcher that queueing.h describes, with each slice's
-// neighbours always busy. Slices are then independent, so each runs by itself, for about `requests`
-// requests or for all of a trace. Returns an outcome for each demand. The plan must be valid.
+// Simulates a plan with the times of slice_types_in(), which allow for each slice's neighbours.
+// Slices are then independent, so each runs by itself, for about `requests` requests or for all of
+// a trace. A plain slice has the plain dispatcher that queueing.h describes, and any other has the
+// server's. Returns an outcome for each demand. The plan must be valid.
 std::vector<ReplayResult> replay(const PlanInput& input, const std::vector<Demand>& demands,
                                  const Plan& plan, int requests);
 

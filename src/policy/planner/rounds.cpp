@@ -10,7 +10,9 @@ namespace {
 
 constexpr double kSlack = 1 + 1e-9;  // For rounding errors.
 
-double memory_of(const Turn& turn, int batch) { return turn.curve->memory_mib(batch).value_or(0); }
+int most_rows(const Curve& curve, const Demand& demand) {
+  return std::min(curve.max_batch(), demand.max_batch > 0 ? demand.max_batch : kLargestBatch);
+}
 
 }  // namespace
 
@@ -33,12 +35,26 @@ Turn Rounds::turn(int spec, int units, int demand, double rate) const {
 }
 
 double Rounds::latency_ms(const Turn& turn, int batch) const {
-  return turn.curve->latency_ms(batch) * turn.slowdown * padding_;
+  const Demand& demand = problem_.demands[turn.index];
+  const BatchTimes times(*turn.curve, 1, turn.contention);
+  if (is_one_profiled_row(*demand.mix)) return times.mean_ms(batch) * padding_;
+  return batch * mean_batching(times, demand, batch, most_rows(*turn.curve, demand)).work_ms *
+         padding_;
+}
+
+int Rounds::cap_of(const Turn& turn, int batch) const {
+  const Demand& demand = problem_.demands[turn.index];
+  if (is_one_profiled_row(*demand.mix)) return batch;
+  const BatchTimes times(*turn.curve, 1);
+  return mean_batching(times, demand, batch, most_rows(*turn.curve, demand)).cap;
+}
+
+double Rounds::memory_of(const Turn& turn, int batch) const {
+  return turn.curve->memory_mib(cap_of(turn, batch)).value_or(0);
 }
 
 int Rounds::largest_batch(const Turn& turn, double memory_mib) const {
-  const int most = problem_.demands[turn.index].max_batch;
-  int batch = std::min(turn.curve->max_batch(), most > 0 ? most : kLargestBatch);
+  int batch = most_rows(*turn.curve, problem_.demands[turn.index]);
   while (batch > 0 && memory_of(turn, batch) > memory_mib) --batch;
   return batch;
 }
@@ -93,17 +109,29 @@ std::optional<double> Rounds::fit(RoundSlice& slice, double memory_mib) const {
   return busy_ms / round_ms;
 }
 
-double Rounds::slowdown(const RoundDevice& device, const RoundSlice& slice,
-                        const Turn& turn) const {
-  if (!slices_interfere(problem_.input.devices[device.spec])) return 1;
+// Rounds follow each other without a gap, so every other slice is taken to be launching.
+Contention Rounds::contention(const RoundDevice& device, const RoundSlice& slice,
+                              const Turn& turn) const {
+  const auto pressure = [&](const Turn& of) {
+    return pressure_of(*of.curve, cap_of(of, of.batch));
+  };
+  const double launch_ms = turn.curve->launch_ms();
+  Contention felt;
   std::vector<std::vector<Pressure>> neighbours;
   for (const RoundSlice& other : device.slices) {
     if (&other == &slice) continue;
     auto& pressures = neighbours.emplace_back();
-    for (const Turn& t : other.turns) pressures.push_back(pressure_of(*t.curve, t.batch));
+    double wait_ms = launch_ms;
+    for (const Turn& theirs : other.turns) {
+      pressures.push_back(pressure(theirs));
+      wait_ms = std::max(wait_ms, theirs.curve->launch_ms());
+    }
+    if (launch_ms > 0) felt.launch_wait_ms += wait_ms;
   }
-  return worst_slowdown(problem_.input.interference, pressure_of(*turn.curve, turn.batch),
-                        neighbours);
+  if (slices_interfere(problem_.input.devices[device.spec])) {
+    felt.slowdown = worst_slowdown(problem_.input.interference, pressure(turn), neighbours);
+  }
+  return felt;
 }
 
 bool Rounds::fit(RoundDevice& device) const {
@@ -118,8 +146,12 @@ bool Rounds::fit(RoundDevice& device) const {
     changed = false;
     for (RoundSlice& slice : device.slices) {
       for (Turn& turn : slice.turns) {
-        const double felt = slowdown(device, slice, turn);
-        if (felt > turn.slowdown * kSlack) turn.slowdown = felt, changed = true;
+        const Contention felt = contention(device, slice, turn);
+        for (const auto field : {&Contention::slowdown, &Contention::launch_wait_ms}) {
+          if (felt.*field <= turn.contention.*field * kSlack) continue;
+          turn.contention.*field = felt.*field;
+          changed = true;
+        }
       }
     }
   }
@@ -138,7 +170,9 @@ Plan Rounds::plan(const std::vector<RoundDevice>& devices) const {
     builder.add_device(device.spec);
     for (const RoundSlice& slice : device.slices) {
       builder.add_slice({slice.units, 1});
-      for (const Turn& turn : slice.turns) builder.add(turn.index, turn.batch, turn.rate);
+      for (const Turn& turn : slice.turns) {
+        builder.add(turn.index, cap_of(turn, turn.batch), turn.rate);
+      }
     }
   }
   return std::move(builder).finish();

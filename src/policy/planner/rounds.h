@@ -14,8 +14,8 @@ struct Turn {
   int index = 0;  // Of the demand.
   const Curve* curve = nullptr;
   double rate = 0;
-  double slowdown = 1;  // Multiplies the curve's latencies.
-  int batch = 1;
+  Contention contention;
+  int batch = 1;  // The requests of one round. Where they differ in shape, they run apart.
 };
 
 struct RoundSlice {
@@ -47,8 +47,8 @@ class Rounds {
   // The same for every slice of a device, each slowed by its neighbours, within its memory.
   bool fit(RoundDevice& device) const;
 
-  // The slowdown that a turn suffers from the device's other slices.
-  double slowdown(const RoundDevice& device, const RoundSlice& slice, const Turn& turn) const;
+  // What a turn suffers from the device's other slices.
+  Contention contention(const RoundDevice& device, const RoundSlice& slice, const Turn& turn) const;
 
   // A new device of that kind, unless all are in use.
   std::optional<RoundDevice> open(const std::vector<RoundDevice>& used, int spec) const;
@@ -57,6 +57,8 @@ class Rounds {
 
  private:
   double latency_ms(const Turn& turn, int batch) const;
+  int cap_of(const Turn& turn, int batch) const;
+  double memory_of(const Turn& turn, int batch) const;
   int largest_batch(const Turn& turn, double memory_mib) const;
   int saturated_batch(const Turn& turn, double memory_mib) const;
   std::optional<double> own_round_ms(const Turn& turn, double memory_mib) const;

@@ -5,9 +5,12 @@
 #include <tuple>
 
 #include "policy/planner/device_space.h"
+#include "policy/priority_levels.h"
 
 namespace cotenant::planner {
 namespace {
+
+constexpr double kHarmlessLaunchWait = 0.01;  // Of the shortest SLO.
 
 // The most pressure that the rest of a device can put on a slice, or nothing if no slice fits
 // there.
@@ -56,19 +59,73 @@ double assumed_slowdown(const Interference& model, const Curve& curve, const Pre
   return worst;
 }
 
+// That of the longest rows among the requests that can be on time, or else of the shortest.
+double largest_timely_size(const BatchTimes& times, const Demand& demand) {
+  double size = std::ranges::min(*demand.mix, {}, &RequestKind::size).size;
+  for (const RequestKind& kind : *demand.mix) {
+    if (kind.size > size && can_be_timely(times, demand, kind)) size = kind.size;
+  }
+  return size;
+}
+
+// The streams that launch beside a slice's own.
+struct LaunchRivals {
+  int streams = 0;
+  double launch_ms = 0;  // The longest.
+};
+
+// The rest of the device is taken to be cut as finely as this slice, or more so where that is
+// harmless.
+LaunchRivals launch_rivals(const PlanInput& input, const std::vector<Demand>& demands,
+                           const DeviceSpec& device, SliceSize own) {
+  DeviceSpace rest(device);
+  rest.take(own.units);
+  LaunchRivals rivals;
+  double shortest_slo_ms = 1e300;
+  for (const Demand& demand : demands) {
+    shortest_slo_ms = std::min(shortest_slo_ms, demand.slo_ms);
+    for (const auto& [size, curve] : input.profiles.curves(demand.profile, device.name)) {
+      if (rest.fits(size.units)) rivals.launch_ms = std::max(rivals.launch_ms, curve.launch_ms());
+    }
+  }
+  if (rivals.launch_ms == 0) return {};
+  const int alike = std::clamp(rest.units() / own.units, 1, rest.slices_left()) * own.streams;
+  const double harmless = kHarmlessLaunchWait * shortest_slo_ms / rivals.launch_ms;
+  rivals.streams = std::max(alike, static_cast<int>(std::min<double>(harmless, rest.units())));
+  return rivals;
+}
+
+// What the search assumes of a slice's neighbours. The default is that there are none.
+struct Surroundings {
+  std::optional<Pressure> pressure;
+  LaunchRivals rivals;
+  Neighbour neighbour = Neighbour::kWorst;
+
+  Contention contention(const Interference& model, const Curve& curve) const {
+    Contention felt;
+    if (pressure) felt.slowdown = assumed_slowdown(model, curve, *pressure, neighbour);
+    if (const double own_ms = curve.launch_ms(); own_ms > 0) {
+      const double each_ms = std::max(own_ms, rivals.launch_ms);
+      felt.launch_wait_ms = rivals.streams * each_ms / (neighbour == Neighbour::kWorst ? 1 : 2);
+    }
+    return felt;
+  }
+};
+
 SliceType make_shape(const PlanInput& input, const std::vector<Demand>& demands, int spec,
-                     SliceSize size, const std::optional<Pressure>& neighbours,
-                     Neighbour neighbour) {
+                     SliceSize size, const Surroundings& around) {
   const DeviceSpec& device = input.devices[spec];
-  SliceType shape{
-      .spec = spec, .size = size, .memory_mib = DeviceSpace(device).slice_memory_mib(size.units)};
+  SliceType shape{.spec = spec,
+                  .size = size,
+                  .preempts = can_preempt(device, size),
+                  .memory_mib = DeviceSpace(device).slice_memory_mib(size.units)};
+  if (around.rivals.streams > 0) shape.most_streams = size.streams + around.rivals.streams;
+  shape.costs.reserve(demands.size());
   for (const Demand& demand : demands) {
     BatchCosts& costs = shape.costs.emplace_back();
     if (const Curve* curve = input.profiles.find(demand.profile, device.name, size)) {
-      costs = BatchCosts(
-          *curve, demand,
-          neighbours ? assumed_slowdown(input.interference, *curve, *neighbours, neighbour) : 1,
-          shape.memory_mib);
+      const BatchTimes times(*curve, size.streams, around.contention(input.interference, *curve));
+      costs = BatchCosts(times, demand, shape.memory_mib);
     }
   }
   return shape;
@@ -76,24 +133,54 @@ SliceType make_shape(const PlanInput& input, const std::vector<Demand>& demands,
 
 }  // namespace
 
-BatchCosts::BatchCosts(const Curve& curve, const Demand& demand, double slowdown, double memory_mib)
-    : curve_(&curve) {
+BatchCosts::BatchCosts(const BatchTimes& times, const Demand& demand, double memory_mib,
+                       int most_rows)
+    : times_(times),
+      demand_{.has_slo = demand.has_slo,
+              .slo_ms = demand.slo_ms,
+              .max_batch = demand.max_batch,
+              .mix = demand.mix},
+      is_uniform_(times.spread() == 0 && is_one_profiled_row(*demand.mix)),
+      can_batch_(planner::can_batch(times.curve(), demand)),
+      request_ms_(lone_request_ms(times, demand)) {
+  const Curve& curve = times.curve();
   const int last = std::min(
-      {curve.max_batch(), demand.max_batch > 0 ? demand.max_batch : kLargestBatch, kLargestBatch});
+      {curve.max_batch(), demand.max_batch > 0 ? demand.max_batch : kLargestBatch, most_rows});
+  const int covering = timely_rows(times, demand);
+  const double size = largest_timely_size(times, demand);
   const bool has_memory =
       std::ranges::any_of(curve.rows(), [](const auto& row) { return row.memory_mib.has_value(); });
   double latency = 0;
   double memory = 0;
   int efficient = 1;
   for (int batch = 1; batch <= last; ++batch) {
-    latency = std::max(latency, curve.latency_ms(batch) * slowdown);
+    latency = std::max(latency, times.mean_ms(batch, size));
     if (has_memory) memory = std::max(memory, curve.memory_mib(batch).value_or(0));
-    if (memory > memory_mib || (batch > 1 && latency > demand.slo_ms)) break;
+    if (memory > memory_mib || (batch > covering && latency > demand.slo_ms)) break;
     latency_ms_.push_back(latency);
     if (has_memory) memory_mib_.push_back(memory);
     if (batch * latency_ms(efficient) > efficient * latency * (1 + 1e-9)) efficient = batch;
     efficient_.push_back(efficient);
   }
+  covering_batch_ = std::min(covering, max_batch());
+}
+
+const Batching& BatchCosts::batching(double most_requests, double most_ms,
+                                     Oversize oversize) const {
+  std::vector<Batching>& all = batchings_[static_cast<size_t>(oversize)];
+  if (all.empty()) all = batchings_of(times_, demand_, max_batch(), oversize);
+  size_t last = 0;
+  while (last + 1 < all.size() && all[last + 1].depth <= most_requests &&
+         all[last + 1].longest_ms <= most_ms) {
+    ++last;
+  }
+  return all[last];
+}
+
+double BatchCosts::work_ms(double most_requests, double most_ms) const {
+  if (!is_uniform_) return batching(most_requests, most_ms, Oversize::kRunsWhole).work_ms;
+  const int batch = efficient_batch(most_requests, most_ms);
+  return latency_ms(batch) / batch;
 }
 
 int BatchCosts::efficient_batch(double most_rows, double most_ms) const {
@@ -123,23 +210,31 @@ std::vector<SliceType> slice_types_of(const PlanInput& input, const std::vector<
     }
     const bool interfere = slices_interfere(device) && !input.interference.none();
     for (const SliceSize size : sizes) {
-      const auto neighbours =
-          interfere ? worst_neighbours(input, demands, device, size.units) : std::nullopt;
-      slice_types.push_back(make_shape(input, demands, spec, size, neighbours, neighbour));
-      if (neighbours && (2 * size.units > device.units || largest.contains(size.units))) {
-        slice_types.emplace_back(make_shape(input, demands, spec, size, std::nullopt, neighbour))
-            .alone = true;
+      const Surroundings around{
+          interfere ? worst_neighbours(input, demands, device, size.units) : std::nullopt,
+          launch_rivals(input, demands, device, size), neighbour};
+      slice_types.push_back(make_shape(input, demands, spec, size, around));
+      if ((around.pressure || around.rivals.streams > 0) &&
+          (2 * size.units > device.units || largest.contains(size.units))) {
+        slice_types.emplace_back(make_shape(input, demands, spec, size, {})).alone = true;
       }
     }
   }
   return slice_types;
 }
 
+bool launches_fit(const std::vector<const SliceType*>& device) {
+  int streams = 0;
+  for (const SliceType* shape : device) streams += shape->size.streams;
+  return std::ranges::all_of(
+      device, [&](const SliceType* shape) { return streams <= shape->most_streams; });
+}
+
 std::optional<double> fastest_ms(const std::vector<SliceType>& slice_types, int demand) {
   std::optional<double> fastest;
   for (const SliceType& shape : slice_types) {
     const BatchCosts& costs = shape.costs[demand];
-    if (costs && (!fastest || costs.latency_ms(1) < *fastest)) fastest = costs.latency_ms(1);
+    if (costs && (!fastest || costs.request_ms() < *fastest)) fastest = costs.request_ms();
   }
   return fastest;
 }

@@ -18,9 +18,7 @@ struct Host {
 };
 
 double load_of(const BatchCosts& costs, const Demand& demand, double rate) {
-  const int batch =
-      costs.efficient_batch(1 + demand.rate * demand.slo_ms / 4000, demand.slo_ms / 3);
-  return rate / 1000 * costs.latency_ms(batch) / batch;
+  return rate / 1000 * costs.work_ms(1 + demand.rate * demand.slo_ms / 4000, demand.slo_ms / 3);
 }
 
 }  // namespace

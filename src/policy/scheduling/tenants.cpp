@@ -5,6 +5,7 @@
 
 #include "policy/fair_share.h"
 #include "policy/priority_levels.h"
+#include "policy/request_mix.h"
 
 namespace cotenant {
 namespace {
@@ -14,7 +15,8 @@ constexpr double kLoadUnderOverload = 0.6;
 constexpr double kLightLoadRoom = 1.5;
 
 int planned_rows(const Tenant& tenant) {
-  const double gathered = 1 + tenant.rate * tenant.spec->slo_ms.value_or(0) / 1000;
+  const double arrivals = tenant.rate * tenant.spec->slo_ms.value_or(0) / 1000;
+  const double gathered = mean_rows(tenant.mix) * (1 + arrivals * join_chance(tenant.mix));
   const auto per_row = [&](int rows) { return tenant.estimator->predict(rows, 1) / rows; };
   int best = 1;
   for (int rows = 2; rows <= tenant.cap && rows <= gathered; ++rows) {

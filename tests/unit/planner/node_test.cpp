@@ -23,7 +23,7 @@ TEST(Node, PrefersOneWholeSlice) {
 
 TEST(Node, SeparatesATightModelFromOneThatWouldBlockIt) {
   for (const double rate : {0.0, 5.0}) {
-    PlanInput input = cores(2);
+    PlanInput input{.devices = {{.units = 2}}};
     add_model(input, "tight", 10, 10 * rate, 0.5, 1, {1, 2});
     add_model(input, "heavy", 1000, rate, 1, 80, {1, 2});
     const NodePlan result = plan_node(input);
@@ -43,8 +43,8 @@ TEST(Node, GivesSpareUnitsToSlicesInSizesThatHaveProfiles) {
   EXPECT_EQ(plan_fault(input, plan), std::nullopt);
 }
 
-TEST(Node, CapsBatchesSoThatANeighbourStaysOnTime) {
-  PlanInput input = cores(1);
+TEST(Node, CapsBatchesSoThatANeighbourThatCannotPreemptStaysOnTime) {
+  PlanInput input{.devices = {{.units = 1}}};
   add_model(input, "tight", 30, 0, 1, 1, {1}, 64);
   add_model(input, "bulk", std::nullopt, 0, 2, 1, {1}, 256);
   const Plan plan = plan_node(input).plan;

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <limits>
+#include <vector>
+
+#include "policy/planner/draws.h"
+#include "policy/planner/slice_types.h"
+#include "util/histogram.h"
+
+// Replays one slice under the server's own dispatcher.
+namespace cotenant::planner {
+
+inline constexpr double kNoArrival = std::numeric_limits<double>::infinity();
+
+// How a demand's requests fared, over all of its slices.
+struct ReplayTally {
+  Histogram latencies;
+  double miss = 0;
+};
+
+// A demand's requests on the slice.
+struct ReplayLane {
+  const Demand* demand;
+  const BatchCosts* costs;
+  int cap;
+  double share;     // Of the demand's requests.
+  double flood_ms;  // As SliceQueue::flood_ms().
+  ReplayTally* tally;
+  std::vector<double> arrivals;  // In milliseconds. Ends in kNoArrival.
+
+  void record(double latency_ms) const {
+    const double weight = share / static_cast<double>(arrivals.size() - 1);
+    tally->latencies.add(latency_ms, weight);
+    if (latency_ms > demand->slo_ms * (1 + 1e-7)) tally->miss += weight;
+  }
+};
+
+// Draws each request from its demand's mix, and each batch's time from the spread. Lanes with an
+// SLO are judged with every lane that can flood them doing so, and the others at their own rates.
+void serve_as_the_server(const std::vector<ReplayLane>& lanes, const SliceType& shape,
+                         Sampler& random);
+
+}  // namespace cotenant::planner
