@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <optional>
+#include <utility>
 
 #include "policy/scheduling/dispatcher.h"
 
@@ -14,6 +16,10 @@ constexpr int kFloodRowsOverCap = 4;
 
 // A flood has settled on the streams after this many of its batches.
 constexpr double kFloodLead = 2;
+
+// A step of the dispatcher costs this, and one more for each model that has requests waiting.
+constexpr double kStepWork = 8;
+constexpr double kWorkByRequest = 200;
 
 // The curve that the server would have learned on this slice.
 Curve learned_curve(const BatchTimes& times) {
@@ -27,25 +33,26 @@ Curve learned_curve(const BatchTimes& times) {
 
 class DispatchReplay {
  public:
-  // With `floods`, the lanes that can flood do so in place of their arrivals, and only lanes with
-  // an SLO are recorded. Otherwise those with an SLO are recorded only if `records_slos`.
-  DispatchReplay(const std::vector<ReplayLane>& lanes, const SliceType& shape, bool floods,
-                 bool records_slos, Sampler& random)
+  // With a `flooder`, that lane floods, and no other that may flood has requests. Arrivals end
+  // early if they take more work than that many `requests` may.
+  DispatchReplay(const std::vector<ReplayLane>& lanes, const SliceType& shape,
+                 const ReplayLane* flooder, double requests, Sampler& random)
       : dispatcher_(shape.size.streams, shape.preempts),
         streams_(shape.size.streams),
-        random_(random) {
+        random_(random),
+        work_left_(kWorkByRequest * requests) {
     std::vector<Tenant> tenants;
     for (const ReplayLane& lane : lanes) {
       const Demand& demand = *lane.demand;
-      Source& source = sources_.emplace_back(lane, floods && lane.flood_ms > 0,
-                                             demand.has_slo ? records_slos : !floods);
+      Source& source = sources_.emplace_back(lane);
+      if (flooder != nullptr && demand.may_flood()) source.next = &kNoArrival;
+      if (&lane == flooder) flooder_ = static_cast<int>(tenants.size());
       tenants.push_back({.model = static_cast<int>(tenants.size()),
                          .spec = &source.spec,
                          .cap = lane.cap,
                          .rate = demand.rate * lane.share,
                          .estimator = &source.estimator,
                          .mix = *demand.mix});
-      if (source.floods) flood_ms_ = std::max(flood_ms_, lane.flood_ms);
     }
     dispatcher_.set_tenants(tenants);
   }
@@ -65,21 +72,31 @@ class DispatchReplay {
       } else {
         dispatcher_.end_gathering(now_);
       }
-      if (now_ >= flood_from_ || (flood_ms_ > 0 && unanswered_ > 0)) flood();
+      if (flooder_ && (now_ >= flood_from_ || unanswered_ > 0)) flood();
       while (start_batch()) continue;
+      work_left_ -= kStepWork + std::min<double>(std::ssize(sources_), dispatcher_.waiting());
+      if (work_left_ < 0) next_arrival_ = flood_from_ = kNever, flooder_.reset();
+    }
+  }
+
+  // A lane that the run did not reach still takes the time of its request.
+  void record(bool has_slo) const {
+    for (const Source& source : sources_) {
+      const ReplayLane& lane = source.lane;
+      if (lane.demand->has_slo != has_slo) continue;
+      if (source.latencies_ms.empty()) lane.record(lane.costs->request_ms(), 1);
+      for (const double ms : source.latencies_ms) lane.record(ms, source.latencies_ms.size());
     }
   }
 
  private:
   struct Source {
-    Source(const ReplayLane& of, bool is_flood, bool recorded)
+    explicit Source(const ReplayLane& of)
         : lane(of),
           spec{.slo_ms = of.demand->has_slo ? std::optional(of.demand->slo_ms) : std::nullopt},
           estimator(learned_curve(of.costs->times())),
           sigma(of.costs->times().log_sigma()),
-          floods(is_flood),
-          is_recorded(recorded),
-          next(is_flood ? &kNoArrival : of.arrivals.data()) {
+          next(of.arrivals.data()) {
       for (const RequestKind& kind : *of.demand->mix) {
         shares_so_far.push_back(kind.share + (shares_so_far.empty() ? 0 : shares_so_far.back()));
       }
@@ -89,11 +106,9 @@ class DispatchReplay {
     ModelSpec spec;
     Estimator estimator;
     double sigma;
-    bool floods;
-    bool is_recorded;
     const double* next;  // Its next arrival.
     std::vector<double> shares_so_far;
-    int flooding = 0;  // Requests of its flood that are not yet answered.
+    std::vector<double> latencies_ms;
   };
 
   struct Run {
@@ -110,9 +125,12 @@ class DispatchReplay {
         std::ranges::min_element(sources_, {}, [](const Source& s) { return *s.next; }) -
         sources_.begin());
     next_arrival_ = from_ms(*sources_[arriving_].next);
-    flood_from_ = flood_ms_ == 0 || next_arrival_ == kNever
-                      ? kNever
-                      : next_arrival_ - from_ms(flood_ms_ * (kFloodLead + random_.uniform()));
+    if (!flooder_ || next_arrival_ == kNever) {
+      flood_from_ = kNever;
+      return;
+    }
+    const double batch_ms = flood_ms_ > 0 ? flood_ms_ : sources_[*flooder_].lane.flood_ms;
+    flood_from_ = next_arrival_ - from_ms(batch_ms * (kFloodLead + random_.uniform()));
   }
 
   void submit(int index, int rows_at_least) {
@@ -141,13 +159,9 @@ class DispatchReplay {
   }
 
   void flood() {
-    for (int index = 0; index < std::ssize(sources_); ++index) {
-      Source& source = sources_[index];
-      const int rows = source.lane.costs->can_batch() ? kFloodRowsOverCap * source.lane.cap : 1;
-      for (; source.floods && source.flooding <= std::ssize(streams_); ++source.flooding) {
-        submit(index, rows);
-      }
-    }
+    const ReplayLane& lane = sources_[*flooder_].lane;
+    const int rows = lane.costs->can_batch() ? kFloodRowsOverCap * lane.cap : 1;
+    for (; flooding_ <= std::ssize(streams_); ++flooding_) submit(*flooder_, rows);
   }
 
   bool start_batch() {
@@ -160,6 +174,7 @@ class DispatchReplay {
     spare_ = {};
     const Source& source = sources_[batch.model];
     double ms = source.lane.costs->times().mean_ms(batch.rows, batch.requests.front().size);
+    if (batch.model == flooder_) flood_ms_ = std::max(flood_ms_, ms);
     if (source.sigma > 0) ms *= std::exp(source.sigma * (random_.normal() - source.sigma / 2));
     Stream& stream = streams_[batch.stream];
     for (Run& preempted : stream) preempted.end += from_ms(ms);
@@ -173,9 +188,9 @@ class DispatchReplay {
     Source& source = sources_[batch.model];
     for (const Request& request : batch.requests) {
       if ((rows_left_[batch.cut_from.value_or(request.id)] -= request.rows) > 0) continue;
-      if (source.is_recorded) source.lane.record(to_ms(now_ - request.arrived));
+      source.latencies_ms.push_back(to_ms(now_ - request.arrived));
       if (source.spec.slo_ms) --unanswered_;
-      if (source.floods) --source.flooding;
+      if (batch.model == flooder_) --flooding_;
     }
     spare_ = std::move(batch);
     stream.pop_back();
@@ -185,7 +200,11 @@ class DispatchReplay {
   Dispatcher dispatcher_;
   std::vector<Stream> streams_;
   Sampler& random_;
-  double flood_ms_ = 0;
+  double work_left_;
+
+  std::optional<int> flooder_;
+  double flood_ms_ = 0;  // The longest of its batches so far.
+  int flooding_ = 0;     // Its requests that are not yet answered.
 
   Time now_{-1};
   Time next_arrival_ = kNever;
@@ -200,12 +219,24 @@ class DispatchReplay {
 
 }  // namespace
 
-void serve_as_the_server(const std::vector<ReplayLane>& lanes, const SliceType& shape,
+void serve_as_the_server(const std::vector<ReplayLane>& lanes, const SliceType& shape, int requests,
                          Sampler& random) {
-  const bool floods =
-      std::ranges::any_of(lanes, [](const ReplayLane& lane) { return lane.flood_ms > 0; });
-  DispatchReplay(lanes, shape, false, !floods, random).run();
-  if (floods) DispatchReplay(lanes, shape, true, true, random).run();
+  // A trace's bursts may come at its very end.
+  const bool has_trace = std::ranges::any_of(
+      lanes, [](const ReplayLane& lane) { return lane.demand->trace != nullptr; });
+  double arrivals = 0;
+  for (const ReplayLane& lane : lanes) arrivals += static_cast<double>(lane.arrivals.size());
+  const double allowed = requests + (has_trace ? arrivals : 0);
+  DispatchReplay stated(lanes, shape, nullptr, allowed, random);
+  stated.run();
+  stated.record(false);
+  const ReplayLane& worst = *std::ranges::max_element(lanes, {}, [](const ReplayLane& lane) {
+    return std::pair(lane.flood_ms, lane.costs->latency_ms(1));
+  });
+  if (worst.flood_ms == 0) return stated.record(true);
+  DispatchReplay flooded(lanes, shape, &worst, allowed, random);
+  flooded.run();
+  flooded.record(true);
 }
 
 }  // namespace cotenant::planner

@@ -28,16 +28,19 @@ struct ReplayLane {
   ReplayTally* tally;
   std::vector<double> arrivals;  // In milliseconds. Ends in kNoArrival.
 
-  void record(double latency_ms) const {
-    const double weight = share / static_cast<double>(arrivals.size() - 1);
+  // Adds one of `count` requests to the tally.
+  void record(double latency_ms, size_t count) const {
+    const double weight = share / static_cast<double>(count);
     tally->latencies.add(latency_ms, weight);
     if (latency_ms > demand->slo_ms * (1 + 1e-7)) tally->miss += weight;
   }
 };
 
 // Draws each request from its demand's mix, and each batch's time from the spread. Lanes with an
-// SLO are judged with every lane that can flood them doing so, and the others at their own rates.
-void serve_as_the_server(const std::vector<ReplayLane>& lanes, const SliceType& shape,
+// SLO are judged with the longest batches that can flood them doing so, and the others at their own
+// rates. A slice whose requests are slow to replay gets fewer of its arrivals, with about the work
+// that `requests` would usually take.
+void serve_as_the_server(const std::vector<ReplayLane>& lanes, const SliceType& shape, int requests,
                          Sampler& random);
 
 }  // namespace cotenant::planner

@@ -87,7 +87,8 @@ void serve_plainly(std::vector<ReplayLane>& lanes, int streams) {
     while (rows < urgent->latency_ms.size() && batch[rows] <= now) ++rows;
     stream = now + urgent->latency_ms[rows - 1];
     urgent->next += rows;
-    for (size_t i = 0; i < rows; ++i) urgent->lane->record(stream - batch[i]);
+    const ReplayLane& lane = *urgent->lane;
+    for (size_t i = 0; i < rows; ++i) lane.record(stream - batch[i], lane.arrivals.size() - 1);
   }
 }
 
@@ -125,7 +126,7 @@ std::vector<ReplayResult> replay(const PlanInput& input, const std::vector<Deman
       if (queue.is_plain()) {
         serve_plainly(lanes, slice.size.streams);
       } else {
-        serve_as_the_server(lanes, slice_types[s], random);
+        serve_as_the_server(lanes, slice_types[s], requests, random);
       }
     }
   }
