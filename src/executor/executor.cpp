@@ -16,6 +16,12 @@ void throw_fault(Fault fault, const std::string& message) {
   throw ExecutionError(fault, message);
 }
 
+std::unique_ptr<StartedRun> Session::start(std::span<const Tensor> /*inputs*/,
+                                           const std::vector<std::string>& /*outputs*/,
+                                           int /*level*/) const {
+  return nullptr;
+}
+
 ProofResult Session::prove_rows(const ProofQuery& /*query*/, const RunLimits& /*limits*/) const {
   return {.obstacle = "its graph cannot be read"};
 }

@@ -111,6 +111,20 @@ struct SessionOptions {
   RunLimits limits;         // Of the opening.
 };
 
+// A run that goes on by itself, so that one thread can start it and another can wait for it. It
+// must be finished before it is destroyed, and its session must outlive it.
+class StartedRun {
+ public:
+  virtual ~StartedRun() = default;
+
+  // Whether it succeeds within `patience`, with a reply of at most that size. If so, finish() does
+  // not block. The caller may spin meanwhile.
+  virtual bool succeeds_within(Duration patience, uint64_t max_reply_bytes) = 0;
+
+  // Blocks, as Session::run_and_wait() does. The limits count from this call.
+  virtual RunResult finish(const RunLimits& limits) = 0;
+};
+
 // A model, open at one slot. Destroying it closes it, and never blocks. It may outlive its
 // executor, and its runs then end as Fault::kInterrupted.
 class Session {
@@ -132,6 +146,12 @@ class Session {
   // last only until it returns. Inputs may be scattered, and outputs are not. Thread-safe.
   virtual void run(std::span<const Tensor> inputs, const std::vector<std::string>& outputs,
                    const RunLimits& limits, Done done) const = 0;
+
+  // Never blocks. `level` is as in RunLimits, and `outputs` must outlive the run. Throws
+  // ExecutionError. Unless it is overridden, it starts nothing and returns null.
+  virtual std::unique_ptr<StartedRun> start(std::span<const Tensor> inputs,
+                                            const std::vector<std::string>& outputs,
+                                            int level) const;
 
   // Blocks, and throws as throw_fault() does. Unless it is overridden, no proof holds.
   virtual ProofResult prove_rows(const ProofQuery& query, const RunLimits& limits) const;

@@ -257,6 +257,20 @@ std::vector<Tensor> Model::run(const Session& session, const std::vector<Tensor>
   return std::move(result.outputs);
 }
 
+std::unique_ptr<StartedRun> Model::start(const Session& session, const std::vector<Tensor>& inputs,
+                                         const std::vector<std::string>& outputs, int level) const {
+  check_indices(index_ranges_, inputs);
+  return interface_.reshapes_inputs() ? session.start(interface_.to_model(inputs), outputs, level)
+                                      : session.start(inputs, outputs, level);
+}
+
+std::vector<Tensor> Model::finish(StartedRun& run, const std::vector<Tensor>& inputs,
+                                  const RunLimits& limits) const {
+  RunResult result = run.finish(limits);
+  interface_.to_client(result.outputs, inputs);
+  return std::move(result.outputs);
+}
+
 bool Model::fails_on_sample(const Session& session, const RunLimits& limits) const {
   try {
     if (has_sample_) run(session, sample_, output_names_, limits);

@@ -103,6 +103,12 @@ class Model {
                                                 const std::vector<std::string>& outputs,
                                                 const RunLimits& limits) const;
 
+  // The two halves of run(), for the same inputs. The first is as Session::start().
+  std::unique_ptr<StartedRun> start(const Session& session, const std::vector<Tensor>& inputs,
+                                    const std::vector<std::string>& outputs, int level) const;
+  std::vector<Tensor> finish(StartedRun& run, const std::vector<Tensor>& inputs,
+                             const RunLimits& limits) const;
+
   // Whether the session now fails on the sample, on which the model is known to run. If so, its
   // refusal of a request says nothing of that request. False if that run is cancelled or
   // interrupted.

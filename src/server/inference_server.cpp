@@ -23,7 +23,9 @@ struct InferenceServer::Parts {
         sources(options.sources),
         pauses(config.devices.size()),
         runtime(config, pauses, std::bind_front(&Parts::start_stream, this)),
-        driver(config, sources, runtime, catalog, job_hooks()) {}
+        driver(config, sources, runtime, catalog, job_hooks()) {
+    streams.start("overruns", [this] { serve_overruns(runtime); });
+  }
 
   ~Parts() { stop(); }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "server/stream.h"
+
 namespace cotenant {
 namespace {
 
@@ -48,7 +50,8 @@ class ModelQueue : public Queue {
       // A model that never batches has a cap of 1, and is kept in lines only for their estimates.
       request.shape = model_->batches() ? ++loners : static_cast<uint64_t>(fit.row_elements);
     }
-    runtime_.submit(request, std::move(task));
+    DirectRun direct;
+    if (runtime_.submit(request, std::move(task), &direct)) run_directly(runtime_, direct);
   }
 
  private:

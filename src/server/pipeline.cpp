@@ -91,6 +91,7 @@ class Run : public std::enable_shared_from_this<Run> {
               .arrived = clock_now(),
               .deadline = stages_[stage].deadline,
               .options = task_.options};
+    task.options.may_run_directly = false;  // This thread has other stages to start, or a stream.
     for (const auto& [name, source] : graph_.stages[stage].inputs) {
       const bool is_left_out =
           source.stage < 0 && std::ranges::count(task_.inputs, source.tensor, &Tensor::name) == 0;

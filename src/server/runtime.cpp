@@ -15,6 +15,9 @@ namespace {
 constexpr Duration kExpiryCheck = std::chrono::milliseconds(20);
 constexpr Duration kOverdueCheck = std::chrono::milliseconds(250);
 
+// Beside a longer run, what a direct run saves is not worth a thread's spinning.
+constexpr Duration kLongestDirectRun = std::chrono::microseconds(150);
+
 Outcome outcome_of(const Dropped& dropped, const ModelSpec& model, const std::string& crash) {
   if (dropped.cause == Dropped::Cause::kCrashedTwice) {
     return {RequestStatus::kFailed,
@@ -77,7 +80,7 @@ void Runtime::wake_by(Time time) {
   timer_changed_.notify_one();
 }
 
-void Runtime::submit(Request request, Task task) {
+bool Runtime::submit(Request request, Task task, DirectRun* direct) {
   MutexLock lock(mutex_);
   const Time now = clock_now();
   request.id = ++next_id_;
@@ -92,17 +95,62 @@ void Runtime::submit(Request request, Task task) {
   if (!slice) {
     Outcome refusal = stopping_ ? server_is_stopping() : queue_full(scheduler_.spec(request.model));
     lock.unlock();
-    return task.done(std::move(refusal));
+    task.done(std::move(refusal));
+    return false;
   }
   Task& waiting = waiting_.emplace(request.id, std::move(task)).first->second;
   wake_by(now + kExpiryCheck);
-  if (*slice == Scheduler::kParked) return;
+  if (*slice == Scheduler::kParked) return false;
   const Scheduler::SliceState& state = scheduler_.slice(*slice);
   waiting.jobs_awake_before = scheduler_.governor(state.device).time_awake(now);
+  const bool is_direct = direct != nullptr && waiting.options.may_run_directly &&
+                         suits_direct_run(*slice, request, now) &&
+                         take_directly(*slice, now, *direct);
   govern(state.device, now);
   const std::shared_ptr<Condition> ready = stream_to_call(*slice, now);
   lock.unlock();
   if (ready) ready->notify_one();
+  return is_direct;
+}
+
+// Jobs could use the time that a thread spins for.
+bool Runtime::suits_direct_run(int slice, const Request& request, Time now) const {
+  if (running_ > 0 || waiting_.size() > 1) return false;
+  for (int device = 0; device < scheduler_.device_count(); ++device) {
+    if (scheduler_.governor(device).has_jobs()) return false;
+  }
+  const Scheduler::SliceState& state = scheduler_.slice(slice);
+  const std::vector<LaneLayout>& lanes = state.layout.lanes;
+  const auto lane = std::ranges::find(lanes, request.model, &LaneLayout::model) - lanes.begin();
+  return state.dispatcher.finish_estimate(static_cast<int>(lane), request, now) <=
+         now + kLongestDirectRun;
+}
+
+bool Runtime::take_directly(int slice, Time now, DirectRun& direct) {
+  Work& work = direct.work;
+  if (!scheduler_.take(slice, now, work.batch)) {
+    if (!scheduler_.dropped().empty()) wake_by(now);  // The timer's thread answers them.
+    return false;
+  }
+  ++running_;
+  has_direct_run_ = work.is_direct = true;
+  direct.stream = slices_[slice].id;
+  direct.stream.stream = work.batch.stream;
+  work.sessions = sessions_.at(work.batch.session);
+  take_tasks(work);
+  return true;
+}
+
+void Runtime::hand_over(DirectRun direct) {
+  const MutexLock lock(mutex_);
+  overrun_ = std::move(direct);
+  overrun_changed_.notify_one();
+}
+
+std::optional<DirectRun> Runtime::next_overrun() {
+  const MutexLock lock(mutex_);
+  while (!overrun_ && (!stopping_ || has_direct_run_)) overrun_changed_.wait(mutex_);
+  return std::exchange(overrun_, std::nullopt);
 }
 
 // What to notify, if a stream of the slice has a batch to take and may not know of it.
@@ -261,7 +309,9 @@ bool Runtime::finish(const StreamId& stream, Work& work, const BatchEnd& end) {
   Deferred deferred;
   MutexLock lock(mutex_);
   --running_;
+  if (work.is_direct) has_direct_run_ = false;
   if (stopping_) {
+    overrun_changed_.notify_one();
     lock.unlock();
     for (const size_t index : end.unanswered) work.tasks[index].done(server_is_stopping());
     return false;
@@ -275,7 +325,7 @@ bool Runtime::finish(const StreamId& stream, Work& work, const BatchEnd& end) {
   bool keeps_stream = is_current(stream);
   if (keeps_stream) {
     StreamThreads& threads = slices_[stream.slice].streams[stream.stream];
-    keeps_stream = threads.free < kPriorityLevels;
+    keeps_stream = !work.is_direct && threads.free < kPriorityLevels;
     if (keeps_stream) {
       ++threads.free;
       threads.is_called = true;
@@ -359,6 +409,7 @@ void Runtime::stop() {
   if (!std::exchange(stopping_, true)) cancel_at_ = clock_now() + kLastBatches;
   for (const SliceStreams& slice : slices_) slice.notify_all();
   timer_changed_.notify_one();
+  overrun_changed_.notify_one();
   auto unanswered = std::exchange(waiting_, {});
   const auto sessions = std::exchange(sessions_, {});
   lock.unlock();

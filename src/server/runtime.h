@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "config/config.h"
+#include "executor/executor.h"
 #include "policy/jobs/events.h"
 #include "server/jobs/pause_switch.h"
 #include "server/runtime_snapshot.h"
@@ -34,6 +35,15 @@ struct Work {
   std::vector<Task> tasks;  // One for each of the batch's requests.
   std::shared_ptr<const SliceSessions> sessions;
   bool beside_jobs = false;  // Whether the device had jobs when the batch was taken.
+  bool is_direct = false;
+  std::unique_ptr<StartedRun> started;  // A direct run's, once its worker has it.
+};
+
+// A brief batch of one request, which the thread that submitted it runs in the place of an idle
+// stream's thread. That spares it two thread switches. The server has at most one at a time.
+struct DirectRun {
+  StreamId stream;
+  Work work;
 };
 
 struct BatchEnd {
@@ -57,7 +67,13 @@ class Runtime {
   ~Runtime();
 
   // `request` says the task's model, rows, shape and size. The rest of it is filled in here.
-  void submit(Request request, Task task);
+  // Returns whether it has filled in `direct`, which the caller must then finish() or hand_over().
+  bool submit(Request request, Task task, DirectRun* direct = nullptr);
+
+  // For a direct run that its thread cannot wait for. One thread is to take them, until there is
+  // none because the runtime has stopped.
+  void hand_over(DirectRun direct);
+  std::optional<DirectRun> next_overrun();
 
   // Sessions are added before a layout names them, and removed after none does.
   void add_sessions(SessionId id, std::shared_ptr<const SliceSessions> sessions);
@@ -134,6 +150,8 @@ class Runtime {
   void call_stream(int slice, Time now) REQUIRES(mutex_);
   void keep_a_thread_free(int slice, int stream, Deferred& deferred) REQUIRES(mutex_);
   void take_tasks(Work& work) REQUIRES(mutex_);
+  bool suits_direct_run(int slice, const Request& request, Time now) const REQUIRES(mutex_);
+  bool take_directly(int slice, Time now, DirectRun& direct) REQUIRES(mutex_);
   void govern(int device, Time now) REQUIRES(mutex_);
   void govern_all(Time now) REQUIRES(mutex_);
   void wake_by(Time time) REQUIRES(mutex_);
@@ -156,6 +174,10 @@ class Runtime {
   std::vector<DeviceState> devices_ GUARDED_BY(mutex_);
   std::vector<SliceStreams> slices_ GUARDED_BY(mutex_);  // By the scheduler's numbers.
   bool stopping_ GUARDED_BY(mutex_) = false;
+
+  Condition overrun_changed_;
+  bool has_direct_run_ GUARDED_BY(mutex_) = false;
+  std::optional<DirectRun> overrun_ GUARDED_BY(mutex_);
 
   Condition timer_changed_;
   Time timer_ GUARDED_BY(mutex_) = kNever;

@@ -6,6 +6,7 @@
 #include "server/slice_sessions.h"
 #include "server/split_request.h"
 #include "util/log.h"
+#include "util/post_batch.h"
 #include "util/scheduling.h"
 
 namespace cotenant {
@@ -18,6 +19,13 @@ constexpr Duration kLongWait = std::chrono::milliseconds(20);
 constexpr Duration kDefaultMaxRun = std::chrono::seconds(60);
 // Until then a cancelled run is not worth a worker, nor one client's leaving the others' batch.
 constexpr Duration kLongRun = std::chrono::seconds(2);
+
+// A network thread waits for a direct run no longer than this, and copies no larger reply.
+constexpr Duration kDirectPatience = std::chrono::microseconds(250);
+constexpr uint64_t kLargestDirectReply = 64 << 10;
+
+// An encoded reply waits for those of the rest of its batch for about this long at most.
+constexpr Duration kLongestReplyHold = std::chrono::microseconds(200);
 
 // Merely handing so large a request to its worker would hold the stream for tenths of a second.
 bool is_bulky(const Work& work) {
@@ -41,7 +49,7 @@ class BatchRun {
   BatchEnd run() && {
     left_.reserve(work_.tasks.size());
     for (size_t i = 0; i < work_.tasks.size(); ++i) left_.push_back(i);
-    drop_abandoned(kLongWait);
+    if (!work_.started) drop_abandoned(kLongWait);
     if (left_.size() < 2 || !run_joined()) run_singly();
     end_.unanswered = std::move(left_);
     return std::move(end_);
@@ -123,6 +131,7 @@ class BatchRun {
                 error.what());
       return false;
     }
+    PostBatch replies(kLongestReplyHold);
     for (size_t i = 0; i < left_.size(); ++i) {
       Outcome outcome;
       if (task(left_[i]).outputs == wanted) {
@@ -156,6 +165,9 @@ class BatchRun {
     const RunLimits own_limits =
         limits([this, &alone] { return alone.is_abandoned() || runtime_.cancels_runs(); });
     try {
+      if (const std::unique_ptr<StartedRun> started = std::move(work_.started)) {
+        return Outcome{.outputs = model_.finish(*started, alone.inputs, own_limits)};
+      }
       return Outcome{.outputs = model_.run(session_, alone.inputs, alone.outputs, own_limits)};
     } catch (const InputError& error) {
       if (model_.fails_on_sample(session_, own_limits)) return failure(error);
@@ -198,6 +210,25 @@ class BatchRun {
   BatchEnd end_;
 };
 
+// Whatever keeps the run from starting happens again in BatchRun, which answers for it.
+bool succeeds_at_once(DirectRun& direct) {
+  Work& work = direct.work;
+  Task& task = work.tasks.front();
+  SplitRequest::fill_inputs(task);
+  try {
+    work.started = work.sessions->model->start(*work.sessions->by_stream[direct.stream.stream],
+                                               task.inputs, task.outputs, work.batch.level);
+  } catch (const std::exception&) {
+    return false;
+  }
+  const uint64_t most_bytes = std::min(kLargestDirectReply, task.options.max_reply_bytes);
+  return work.started && work.started->succeeds_within(kDirectPatience, most_bytes);
+}
+
+void finish_direct_run(Runtime& runtime, DirectRun& direct) {
+  runtime.finish(direct.stream, direct.work, BatchRun(runtime, direct.stream, direct.work).run());
+}
+
 }  // namespace
 
 void serve_stream(Runtime& runtime, const DeviceConfig& device, const StreamId& stream) {
@@ -207,6 +238,17 @@ void serve_stream(Runtime& runtime, const DeviceConfig& device, const StreamId& 
     for (Task& task : work.tasks) SplitRequest::fill_inputs(task);
     if (is_bulky(work)) runtime.yield_stream(work.batch);
     if (!runtime.finish(stream, work, BatchRun(runtime, stream, work).run())) return;
+  }
+}
+
+void run_directly(Runtime& runtime, DirectRun& direct) {
+  if (succeeds_at_once(direct)) return finish_direct_run(runtime, direct);
+  runtime.hand_over(std::move(direct));
+}
+
+void serve_overruns(Runtime& runtime) {
+  while (std::optional<DirectRun> direct = runtime.next_overrun()) {
+    finish_direct_run(runtime, *direct);
   }
 }
 

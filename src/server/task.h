@@ -67,6 +67,10 @@ struct RequestOptions {
   // The request's part of the memory budget, or null. It lives as long as the request's responder.
   Reservation* memory = nullptr;
   uint64_t max_reply_bytes = UINT64_MAX;  // What that part can never exceed.
+
+  // It is small and the server has no other request, so the thread that submits it may as well wait
+  // a moment for its answer. See DirectRun.
+  bool may_run_directly = false;
 };
 
 // One run of one model: a request, or a stage of one.

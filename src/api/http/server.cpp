@@ -1,8 +1,9 @@
 #include "api/http/server.h"
 
+#include <fmt/compile.h>
+
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
-#include <boost/asio/post.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
@@ -61,12 +62,17 @@ std::string head_of(const Reply& reply, size_t length, codecs::Coding coding, bo
   fmt::memory_buffer head;
   const auto end = fmt::appender(head);
   fmt::format_to(
-      end, "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n{}",
+      end,
+      FMT_COMPILE(
+          "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n{}"),
       reply.status,
       std::string_view(beast::http::obsolete_reason(beast::http::int_to_status(reply.status))),
       binary ? "application/octet-stream" : reply.content_type, length,
       keep_alive ? "keep-alive" : "close", reply.extra_header);
-  if (binary) fmt::format_to(end, "{}: {}\r\n", codecs::kJsonLengthHeader, reply.body.json.size());
+  if (binary) {
+    fmt::format_to(end, FMT_COMPILE("{}: {}\r\n"), codecs::kJsonLengthHeader,
+                   reply.body.json.size());
+  }
   if (coding != codecs::Coding::kIdentity) {
     fmt::format_to(end, "Content-Encoding: {}\r\n", name_of(coding));
   }
@@ -108,8 +114,9 @@ class Wire {
 
 class Connection {
  public:
-  Connection(tcp::socket socket, HttpPort& port)
+  Connection(tcp::socket socket, HttpPort& port, net::Loop& loop)
       : port_(port),
+        loop_(loop),
         limits_(port.protocol.limits()),
         channel_(std::make_shared<net::Channel>(std::move(socket), limits_)),
         is_surplus_(++port.connections > limits_.max_connections) {}
@@ -341,12 +348,11 @@ class Connection {
   template <typename Result, typename Start>
   awaitable<Result> wait_for(Start start) {
     return asio::async_initiate<void(Result)>(
-        [start = std::move(start), executor = channel_->executor()](auto handler) {
+        [start = std::move(start), loop = &loop_](auto handler) {
           const auto waiting = std::make_shared<decltype(handler)>(std::move(handler));
-          start([waiting, executor](Result result) {
-            asio::post(executor, [waiting, given = std::move(result)]() mutable {
-              (*waiting)(std::move(given));
-            });
+          start([waiting, loop](Result result) {
+            loop->post(
+                [waiting, given = std::move(result)]() mutable { (*waiting)(std::move(given)); });
           });
         },
         asio::use_awaitable);
@@ -384,6 +390,7 @@ class Connection {
   }
 
   HttpPort& port_;
+  net::Loop& loop_;
   const ServerConfig& limits_;
   std::shared_ptr<net::Channel> channel_;
   bool is_surplus_;
@@ -391,10 +398,10 @@ class Connection {
   Framing framing_;  // Of the reply to the present request.
 };
 
-void accept(HttpPort& port, tcp::socket socket, net::Loop& /*loop*/) {
+void accept(HttpPort& port, tcp::socket socket, net::Loop& loop) {
   if (port.connections >= port.protocol.limits().max_connections + kSurplusConnections) return;
   const asio::any_io_executor executor = socket.get_executor();
-  auto connection = std::make_unique<Connection>(std::move(socket), port);
+  auto connection = std::make_unique<Connection>(std::move(socket), port, loop);
   asio::co_spawn(executor, Connection::serve(std::move(connection)), asio::detached);
 }
 

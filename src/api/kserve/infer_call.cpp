@@ -9,6 +9,7 @@ namespace cotenant::api {
 namespace {
 
 constexpr size_t kCostOfRankingAnElement = 8;
+constexpr size_t kLargestDirectRequest = 32 << 10;
 constexpr const char* kClientLeft = "the client closed its connection";
 
 Code code_for(RequestStatus status) {
@@ -66,6 +67,7 @@ void InferCall::start(std::shared_ptr<Endpoint> endpoint, Time received, Time de
 void InferCall::decode_and_queue(Time deadline) {
   const std::shared_ptr<Endpoint> endpoint = receipt_.endpoint;
   size_t held = request_bytes();
+  const bool may_run_directly = held <= kLargestDirectRequest && protocol_.has_one_request();
   memory_.reserve(held);
   codecs::InferRequest request = decode(endpoint->signature(), [this, &held](size_t more) {
     memory_.reserve(held = request_bytes() + more);
@@ -80,7 +82,8 @@ void InferCall::decode_and_queue(Time deadline) {
                    .parameters = own_parameters_,
                    .timeout = request.timeout,
                    .memory = &memory_,
-                   .max_reply_bytes = memory_.budget().largest_holding()},
+                   .max_reply_bytes = memory_.budget().largest_holding(),
+                   .may_run_directly = may_run_directly},
                   shared_from_this());
 }
 

@@ -70,8 +70,9 @@ void Channel::stop_waiting() {
 }
 
 void Channel::begin_transfer() {
-  transfer_ends_ = clock_now() + limits_.transfer_timeout;
-  count_moved(0);
+  const Time now = clock_now();
+  transfer_ends_ = std::min(kNever, now + limits_.transfer_timeout);
+  set_deadline(std::min(transfer_ends_, now + limits_.idle_timeout));
 }
 
 void Channel::count_moved(size_t bytes) {

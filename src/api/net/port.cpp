@@ -9,6 +9,7 @@
 #include <deque>
 #include <thread>
 
+#include "util/post_batch.h"
 #include "util/scheduling.h"
 
 namespace cotenant::net {
@@ -21,11 +22,11 @@ using namespace std::chrono_literals;
 constexpr int kCoresForEachLoop = 8;
 constexpr int kUsualDescriptors = 4095;
 
-class AsioLoop : public Loop {
+class AsioLoop : public Loop, PostBatch::Target {
  public:
   asio::io_context& context() { return context_; }
 
-  void post(Work work) override { asio::post(context_, std::move(work)); }
+  void post(Work work) override { PostBatch::post(*this, std::move(work)); }
 
   void post_after(Duration delay, Work work) override {
     const auto timer = std::make_shared<asio::steady_timer>(context_, delay);
@@ -33,6 +34,8 @@ class AsioLoop : public Loop {
   }
 
  private:
+  void post_now(Work work) override { asio::post(context_, std::move(work)); }
+
   asio::io_context context_{1};
 };
 

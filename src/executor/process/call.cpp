@@ -128,12 +128,10 @@ ipc::Reply read_reply(ipc::Mailbox& mailbox, const RunLimits& limits) {
   }
 }
 
-ipc::Reply post_and_wait(WorkerConnection& worker, WorkerChannel& channel, const WorkerCall& call,
-                         const RunLimits& limits) {
-  if (channel.is_cut()) return channel.why_cut();
+ipc::Reply watch_call(WorkerConnection& worker, WorkerChannel& channel, const WorkerCall& call,
+                      const RunLimits& limits) {
   ipc::Mailbox& mailbox = channel.mailbox();
   CallWatch watch(worker, channel, limits);
-  mailbox.post_request(call.bytes);
   int requests_for_room = 0;
   for (Turn turn = mailbox.turn(); turn != Turn::kReply;) {
     if (channel.is_cut()) return watch.verdict().value_or(channel.why_cut());
@@ -163,9 +161,20 @@ ipc::Reply post_and_wait(WorkerConnection& worker, WorkerChannel& channel, const
 
 ipc::Reply call_worker(WorkerConnection& worker, WorkerChannel& channel, const WorkerCall& call,
                        const RunLimits& limits) {
+  if (channel.is_cut()) return channel.why_cut();
+  post_call(channel, call);
+  return await_reply(worker, channel, call, limits);
+}
+
+void post_call(WorkerChannel& channel, const WorkerCall& call) {
   channel.set_model(call.model);
+  channel.mailbox().post_request(call.bytes);
+}
+
+ipc::Reply await_reply(WorkerConnection& worker, WorkerChannel& channel, const WorkerCall& call,
+                       const RunLimits& limits) {
   try {
-    return post_and_wait(worker, channel, call, limits);
+    return watch_call(worker, channel, call, limits);
   } catch (const ipc::MalformedMessage& error) {
     return reject_reply(worker, call.model, error.what());
   }

@@ -16,6 +16,11 @@ struct WorkerCall {
 ipc::Reply call_worker(WorkerConnection& worker, WorkerChannel& channel, const WorkerCall& call,
                        const RunLimits& limits);
 
+// The two halves of call_worker(), which different threads may call.
+void post_call(WorkerChannel& channel, const WorkerCall& call);
+ipc::Reply await_reply(WorkerConnection& worker, WorkerChannel& channel, const WorkerCall& call,
+                       const RunLimits& limits);
+
 // For a reply that is not the one expected. If it is no Failure either, the worker is ended.
 ipc::Failure failure_in(WorkerConnection& worker, uint64_t model, ipc::Reply reply);
 

@@ -1,10 +1,12 @@
 #include "executor/process/worker_session.h"
 
 #include <fcntl.h>
+#include <sched.h>
 
 #include <system_error>
 
 #include "executor/process/call.h"
+#include "util/clock.h"
 
 namespace cotenant {
 namespace {
@@ -26,6 +28,72 @@ std::vector<Descriptor> descriptors_of(const ModelFile& file) {
   }
   return descriptors;
 }
+
+// Nothing unless the reply has just those outputs.
+std::optional<RunResult> result_in(ipc::Reply& reply, const std::vector<std::string>& outputs) {
+  auto* answer = std::get_if<ipc::RunReply>(&reply);
+  if (answer == nullptr || !std::ranges::equal(answer->outputs, outputs, {}, &Tensor::name)) {
+    return std::nullopt;
+  }
+  return RunResult{.outputs = std::move(answer->outputs),
+                   .cpu_time = answer->cpu_time,
+                   .launch_time = answer->launch_time};
+}
+
+class WorkerRun : public StartedRun {
+ public:
+  // `core` is that of the worker's thread, or negative if it may be any.
+  WorkerRun(WorkerConnection& worker, ChannelPool::Lease channel, const WorkerCall& call,
+            const std::vector<std::string>& outputs, int core)
+      : worker_(worker), channel_(std::move(channel)), call_(call), outputs_(outputs), core_(core) {
+    post_call(*channel_, call_);
+  }
+
+  // Any other reply stays in the mailbox, for finish() to read again and act on.
+  bool succeeds_within(Duration patience, uint64_t max_reply_bytes) override {
+    if (!is_answered_by(clock_now() + patience)) return false;
+    try {
+      ipc::Mailbox::Copy copy = channel_->mailbox().take_reply(max_reply_bytes);
+      ipc::Reply reply = ipc::decode_reply(copy.bytes, std::move(copy.owner));
+      result_ = result_in(reply, outputs_);
+    } catch (const std::exception&) {
+      return false;
+    }
+    return result_.has_value();
+  }
+
+  RunResult finish(const RunLimits& limits) override {
+    if (!result_) {
+      ipc::Reply reply = await_reply(worker_, *channel_, call_, limits);
+      result_ = result_in(reply, outputs_);
+      if (!result_) {
+        const ipc::Failure failure = failure_in(worker_, call_.model, std::move(reply));
+        throw_fault(failure.fault, failure.message);
+      }
+    }
+    return *std::move(result_);
+  }
+
+ private:
+  // A core that has gone idle takes as long to wake as a brief run lasts. So this spins, unless the
+  // worker may need the core.
+  bool is_answered_by(Time end) const {
+    const ipc::Mailbox& mailbox = channel_->mailbox();
+    for (auto turn = mailbox.turn(); turn != ipc::Mailbox::Turn::kReply; turn = mailbox.turn()) {
+      const Duration left = end - clock_now();
+      if (left <= Duration::zero()) return false;
+      if (core_ < 0 || core_ == ::sched_getcpu()) mailbox.wait_while(turn, left);
+    }
+    return true;
+  }
+
+  WorkerConnection& worker_;
+  ChannelPool::Lease channel_;
+  WorkerCall call_;
+  const std::vector<std::string>& outputs_;
+  int core_;
+  std::optional<RunResult> result_;
+};
 
 }  // namespace
 
@@ -88,6 +156,16 @@ void WorkerSession::run(std::span<const Tensor> inputs, const std::vector<std::s
   done(std::move(result));
 }
 
+std::unique_ptr<StartedRun> WorkerSession::start(std::span<const Tensor> inputs,
+                                                 const std::vector<std::string>& outputs,
+                                                 int level) const {
+  ChannelPool::Lease channel = channels_->take(level);
+  const size_t bytes = ipc::encode_run({number_, ipc::RunKind::kRun}, outputs, inputs,
+                                       channel->mailbox().request_space());
+  return std::make_unique<WorkerRun>(*worker_, std::move(channel), WorkerCall{bytes, model_},
+                                     outputs, cores_.empty() ? -1 : cores_.front());
+}
+
 ProofResult WorkerSession::prove_rows(const ProofQuery& query, const RunLimits& limits) const {
   const ChannelPool::Lease channel = channels_->take();
   const size_t bytes =
@@ -103,13 +181,8 @@ RunResult WorkerSession::run_on(WorkerChannel& channel, const ipc::RunHeader& he
   const bool warms = header.kind >= ipc::RunKind::kWarm;
   const size_t bytes = ipc::encode_run(header, outputs, inputs, channel.mailbox().request_space());
   ipc::Reply reply = call_worker(*worker_, channel, {bytes, model_, warms}, limits);
-  if (auto* answer = std::get_if<ipc::RunReply>(&reply);
-      answer != nullptr &&
-      (warms || std::ranges::equal(answer->outputs, outputs, {}, &Tensor::name))) {
-    return {.outputs = std::move(answer->outputs),
-            .cpu_time = answer->cpu_time,
-            .launch_time = answer->launch_time};
-  }
+  if (warms && std::holds_alternative<ipc::RunReply>(reply)) return {};
+  if (std::optional<RunResult> result = result_in(reply, outputs)) return *std::move(result);
   ipc::Failure failure = failure_in(*worker_, model_, std::move(reply));
   return {failure.fault, std::move(failure.message)};
 }

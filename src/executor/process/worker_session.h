@@ -19,6 +19,9 @@ class WorkerSession : public Session {
             bool pads, const RunLimits& limits) override;
   void run(std::span<const Tensor> inputs, const std::vector<std::string>& outputs,
            const RunLimits& limits, Done done) const override;
+  std::unique_ptr<StartedRun> start(std::span<const Tensor> inputs,
+                                    const std::vector<std::string>& outputs,
+                                    int level) const override;
   ProofResult prove_rows(const ProofQuery& query, const RunLimits& limits) const override;
 
  private:
