@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "config/profile_csv.h"
+#include "planning/assembly.h"
 #include "planning/input.h"
 #include "policy/planner/budgets.h"
 #include "policy/planner/forecast.h"

@@ -102,8 +102,8 @@ ModelSpec read_service(const YamlSection& section) {
 
 std::vector<std::string> model_keys() {
   return with_service_keys({"path", "max_batch", "sample_inputs", "set_point_ms", "pad", "inputs",
-                            "outputs", "upstream", "upstream_device", "max_run_ms",
-                            "engine_options"});
+                            "outputs", "upstream", "upstream_device", "upstream_units",
+                            "upstream_memory", "max_run_ms", "engine_options"});
 }
 
 ModelConfig read_model(const YamlSection& section, const Origin& origin) {
@@ -128,6 +128,15 @@ ModelConfig read_model(const YamlSection& section, const Origin& origin) {
     model.path_origin = v->origin();
   }
   if (const auto v = section.find("upstream_device")) model.upstream_device = v->integer(0);
+  if (const auto v = section.find("upstream_units")) {
+    if (model.upstream.empty()) v->fail("only a model with `upstream` has this");
+    model.upstream_units = v->integer(0);
+  }
+  if (const auto v = section.find("upstream_memory")) {
+    if (model.upstream.empty()) v->fail("only a model with `upstream` has this");
+    model.upstream_memory_mib = static_cast<double>(v->bytes()) / (1 << 20);
+    if (model.upstream_memory_mib < 1) v->fail("is under 1 MiB; write its unit, as in 4GiB");
+  }
   if (const auto v = section.find("pad")) {
     if (!model.upstream.empty()) v->fail("requests that go upstream are sent as they are");
     model.pad = read_pad(*v);

@@ -43,8 +43,10 @@ struct ModelConfig {
   std::vector<EngineOptionConfig> engine_options;
   bool max_batch_is_bound = false;  // `spec.max_batch` is what the model allows, not a choice.
   int64_t version = 1;
-  std::string upstream;     // The URL of another server that runs it, in place of a path.
-  int upstream_device = 0;  // The device that it shares with that server.
+  std::string upstream;               // The URL of another server that runs it, in place of a path.
+  int upstream_device = 0;            // The device that it shares with that server.
+  std::optional<int> upstream_units;  // These two are the room to keep there.
+  std::optional<double> upstream_memory_mib;
   std::shared_ptr<const Declaration> declaration;  // What its config.pbtxt says, if it has one.
 
   // Equal for two readings of its settings that mean the same. The model's file is not in it.

@@ -6,24 +6,23 @@
 #include <set>
 
 #include "config/arrivals.h"
-#include "config/pairs_csv.h"
 #include "config/plan_json.h"
 #include "config/profile_csv.h"
 #include "device/resolve.h"
+#include "planning/assembly.h"
 #include "planning/sampled_mix.h"
 #include "policy/planner/budgets.h"
 #include "policy/planner/forecast.h"
-#include "util/log.h"
 #include "util/text.h"
 
 namespace cotenant {
 namespace {
 
 void check_profiled(const Config& config, const ModelConfig& model,
-                    const std::vector<ProfileEntry>& entries, const PlanInput& input) {
+                    const std::vector<ProfileEntry>& entries, const Profiles& profiles) {
   const std::string& name = model.spec.profile.empty() ? model.spec.name : model.spec.profile;
-  if (std::ranges::any_of(input.devices, [&](const DeviceSpec& device) {
-        return !input.profiles.curves(name, device.name).empty();
+  if (std::ranges::any_of(config.devices, [&](const DeviceConfig& device) {
+        return !profiles.curves(name, device.spec.name).empty();
       })) {
     return;
   }
@@ -65,48 +64,48 @@ void name_by_kind(std::vector<DeviceSpec>& devices, const std::vector<ProfileEnt
 }  // namespace
 
 PlanInput read_plan_input(Config config) {
-  if (config.profiles.empty()) {
+  const auto runs_here = [](const ModelConfig& model) { return model.upstream.empty(); };
+  const bool needs_profiles = std::ranges::any_of(config.models, runs_here);
+  if (needs_profiles && config.profiles.empty()) {
     throw InputError("{}: 'profiles' is missing; `cotenant profile` measures such a file",
                      config.file.string());
   }
   resolve_devices(config);
-  const ProfileFile file = read_profile_file(config.profiles);
-  PlanInput input{.policy = config.planning.policy};
-  for (const DeviceConfig& device : config.devices) input.devices.push_back(device.spec);
-  name_by_kind(input.devices, file.entries);
-  input.profiles = profiles_for(file, input.devices);
-  for (const ModelConfig& model : config.models) {
-    check_profiled(config, model, file.entries, input);
-    add_sampled_mix(model, input.profiles);
-    ModelSpec& spec = input.models.emplace_back(model.spec);
-    if (!model.arrivals.empty()) spec.arrivals = read_arrivals(model.arrivals, spec.name);
+  ProfileFile file;
+  if (needs_profiles || std::filesystem::exists(config.profiles)) {
+    file = read_profile_file(config.profiles);
+  }
+  std::vector<DeviceSpec> devices;
+  devices.reserve(config.devices.size());
+  for (const DeviceConfig& device : config.devices) devices.push_back(device.spec);
+  name_by_kind(devices, file.entries);
+  for (size_t i = 0; i < devices.size(); ++i) config.devices[i].spec = devices[i];
+
+  Workload workload{.models = config.models, .profiles = profiles_for(file, devices)};
+  if (!std::ranges::all_of(config.models, runs_here))
+    workload.upstream_profiles = workload.profiles;
+  for (ModelConfig& model : workload.models) {
+    if (runs_here(model)) {
+      check_profiled(config, model, file.entries, workload.profiles);
+      add_sampled_mix(model, workload.profiles);
+    }
+    if (!model.arrivals.empty())
+      model.spec.arrivals = read_arrivals(model.arrivals, model.spec.name);
   }
   for (const PipelineConfig& pipeline : config.pipelines) {
-    ModelSpec& spec = input.pipelines.emplace_back(pipeline.spec).whole;
+    ModelSpec& spec = workload.pipelines.emplace_back(pipeline.spec).whole;
     if (!pipeline.arrivals.empty()) spec.arrivals = read_arrivals(pipeline.arrivals, spec.name);
   }
-  input.interference = read_interference(config.pairs, input.profiles);
-  return input;
-}
-
-Interference read_interference(const std::filesystem::path& pairs, const Profiles& profiles) {
-  if (pairs.empty()) return {};
-  const std::vector<PairRow> rows = read_pairs(pairs);
-  const std::vector<SlowdownSample> samples = slowdown_samples(rows, profiles);
-  if (samples.empty() && !rows.empty()) {
-    throw InputError("{}: no pair has a model, units and batch that the profiles also have",
-                     pairs.string());
-  }
-  if (samples.size() < 2 * rows.size()) {
-    log::warn("{}: {} of {} latencies are left out: the profiles lack their model, units or batch",
-              pairs.string(), 2 * rows.size() - samples.size(), 2 * rows.size());
-  }
-  return fit_interference(samples);
+  return assemble_plan_input(config, std::move(workload));
 }
 
 Plan load_plan(const std::filesystem::path& path, const PlanInput& input) {
   Plan plan = read_plan_json(path);
-  if (const auto fault = plan_fault(input, plan)) {
+  PlanInput unreserved = input;
+  std::erase_if(unreserved.reservations,
+                [](const ReservedRoom& each) { return each.model.empty(); });
+  unreserved.devices = whole_devices(unreserved);
+  if (const auto fault = plan_fault(unreserved, plan)) {
     throw InputError("{}: the plan does not suit the configuration: {}", path.string(), *fault);
   }
   for (const StageBudget& budget : planner::split_budgets(input)) {

@@ -17,11 +17,11 @@ std::string rate_text(double rate) {
   return rate >= 100 ? fmt::format("{:.0f}", rate) : fmt::format("{:.3g}", rate);
 }
 
-std::string bar(int first, int units, int all) {
+std::string bar(int first, int units, int all, char mark) {
   const int width = all <= kBarWidth ? kBarWidth / all * all : 20;
   const int begin = std::min(width - 1, first * width / all);
-  const int end = std::max(begin + 1, (first + units) * width / all);
-  return fmt::format("[{}{}{}]", std::string(begin, '.'), std::string(end - begin, '#'),
+  const int end = units == 0 ? begin : std::max(begin + 1, (first + units) * width / all);
+  return fmt::format("[{}{}{}]", std::string(begin, '.'), std::string(end - begin, mark),
                      std::string(width - end, '.'));
 }
 
@@ -30,26 +30,53 @@ std::string label(const DeviceSpec& spec) {
                                      : spec.name);
 }
 
+std::string slice_lines(const Slice& slice, int first, int all) {
+  std::string left =
+      fmt::format("  {}  {:<21}", bar(first, slice.size.units, all, '#'),
+                  counted(slice.size.units, "unit") + ", " + counted(slice.size.streams, "stream"));
+  std::string lines;
+  for (const Placement& placement : slice.models) {
+    lines += fmt::format("{} {}: batch {}, {} req/s\n", left, printable(placement.model),
+                         placement.batch, rate_text(placement.rate));
+    left.assign(left.size(), ' ');
+  }
+  return lines;
+}
+
+std::string reservation_line(const ReservedRoom& room, int first, int all) {
+  std::string size = counted(room.units, "unit");
+  if (room.memory_mib > 0) size += fmt::format(", {:.0f} MiB", room.memory_mib);
+  return fmt::format(
+      "  {}  {:<21} {}\n", bar(first, room.units, all, '='), size,
+      room.model.empty() ? "kept for training" : printable(room.model) + ": kept for its upstream");
+}
+
 }  // namespace
 
-std::string draw_plan(const std::vector<DeviceSpec>& devices, const Plan& plan) {
+std::string draw_plan(const PlanInput& input, const Plan& plan) {
+  std::map<int, std::vector<Slice>> in_use;
+  for (const DevicePlan& device : plan.devices) in_use[device.device] = device.slices;
+  for (const ReservedRoom& room : input.reservations) {
+    if (!room.model.empty()) in_use.try_emplace(room.device);
+  }
+  const std::vector<DeviceSpec> whole = whole_devices(input);
   std::string text;
-  for (const DevicePlan& device : plan.devices) {
-    const DeviceSpec& spec = spec_of(devices, device.device);
+  for (const auto& [device, slices] : in_use) {
+    const DeviceSpec& spec = spec_of(whole, device);
     std::string lines;
     int used = 0;
-    for (const Slice& slice : device.slices) {
-      std::string left = fmt::format(
-          "  {}  {:<21}", bar(used, slice.size.units, spec.units),
-          counted(slice.size.units, "unit") + ", " + counted(slice.size.streams, "stream"));
-      for (const Placement& placement : slice.models) {
-        lines += fmt::format("{} {}: batch {}, {} req/s\n", left, printable(placement.model),
-                             placement.batch, rate_text(placement.rate));
-        left.assign(left.size(), ' ');
-      }
+    for (const Slice& slice : slices) {
+      lines += slice_lines(slice, used, spec.units);
       used += slice.size.units;
     }
-    text += fmt::format("device {} ({}), {} of {}\n{}", device.device, label(spec), used,
+    int first = spec_of(input.devices, device).units;
+    for (const ReservedRoom& room : input.reservations) {
+      if (room.device != device) continue;
+      lines += reservation_line(room, first, spec.units);
+      first += room.units;
+      if (!room.model.empty()) used += room.units;
+    }
+    text += fmt::format("device {} ({}), {} of {}\n{}", device, label(spec), used,
                         counted(spec.units, "unit"), lines);
   }
   return text;

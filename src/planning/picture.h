@@ -10,7 +10,8 @@
 namespace cotenant {
 
 // Each device with a bar for each slice, showing the units that it takes, and the slice's models.
-std::string draw_plan(const std::vector<DeviceSpec>& devices, const Plan& plan);
+// What is reserved has a bar too.
+std::string draw_plan(const PlanInput& input, const Plan& plan);
 
 std::string forecast_table(const std::vector<ModelForecast>& models);
 

@@ -2,56 +2,59 @@
 
 #include <algorithm>
 
-#include "device/instance_groups.h"
+#include "config/arrivals.h"
+#include "config/profile_csv.h"
+#include "planning/checked/checked_plan.h"
 #include "planning/input.h"
-#include "policy/governor/governor.h"
 #include "policy/planner/placements.h"
-#include "policy/planner/services.h"
-#include "policy/stages.h"
+#include "util/log.h"
 
 namespace cotenant {
 namespace {
 
 constexpr int kMostExtrapolation = 8;
 
-PipelineSpec local_part(const PipelineConfig& pipeline, const DefinitionSet& definitions) {
-  definitions.wire(pipeline);
-  PipelineSpec spec = pipeline.spec;
-  std::vector<bool> elsewhere;
-  for (const ServedVersion* stage : definitions.stages_of(pipeline)) {
-    spec.stages[elsewhere.size()].model = stage->planned_name;
-    elsewhere.push_back(stage->upstream != nullptr);
-  }
-  return without_stages(spec, elsewhere);
-}
-
-// The planner places a model on any device for whose name it has rows, and GPUs of one kind share a
-// name. Where a model may use only some of those, each device is planned under a name of its own.
-void tell_devices_apart(const Config& config, const DefinitionSet& definitions, PlanInput& input) {
-  std::vector<ProfileRow> renamed;
-  const auto own_name = [&](int device) {
-    return fmt::format("{} (device {})", config.devices[device].spec.name, device);
-  };
-  bool is_needed = false;
-  for (const auto& loaded : definitions.all()) {
-    for (const ServedVersion& version : loaded->versions) {
-      if (!version.model) continue;
-      const std::vector<int> allowed = allowed_devices(version.model->config(), config.devices);
-      for (int device = 0; device < std::ssize(config.devices); ++device) {
-        for (const ProfileRow& row : version.profile) {
-          if (row.device != config.devices[device].spec.name) continue;
-          is_needed |= std::ranges::count(allowed, device) == 0;
-          if (std::ranges::count(allowed, device) > 0)
-            renamed.emplace_back(row).device = own_name(device);
-        }
-      }
+// A rate that the server has been planning for stands in for what the configuration states.
+void set_traffic(ModelSpec& spec, const std::filesystem::path& arrivals,
+                 const std::map<std::string, double>& rates) {
+  if (const auto rate = rates.find(spec.name); rate != rates.end()) {
+    spec.rate = rate->second;
+  } else if (!arrivals.empty()) {
+    try {
+      spec.arrivals = read_arrivals(arrivals, spec.name);
+    } catch (const InputError& error) {
+      log::warn("'{}' is planned without its arrivals: {}", spec.name, error.what());
     }
   }
-  if (!is_needed) return;
-  for (const ProfileRow& row : renamed) input.profiles.add(row);
-  for (int device = 0; device < std::ssize(input.devices); ++device) {
-    input.devices[device].name = own_name(device);
+}
+
+// As loading found it to be.
+ModelConfig config_of(const ServedVersion& version, const ModelConfig& defined) {
+  ModelConfig config = version.model ? version.model->config() : defined;
+  config.spec.name = config.spec.profile = version.planned_name;
+  if (version.model && !version.model->batches()) config.spec.max_batch = 1;
+  return config;
+}
+
+PipelineSpec spec_with_versions(const PipelineConfig& pipeline, const DefinitionSet& definitions) {
+  definitions.wire(pipeline);
+  PipelineSpec spec = pipeline.spec;
+  auto stage = spec.stages.begin();
+  for (const ServedVersion* version : definitions.stages_of(pipeline)) {
+    (stage++)->model = version->planned_name;
   }
+  return spec;
+}
+
+// No loader reads the rows of a model that runs upstream.
+Profiles upstream_profiles(const Config& config, const std::vector<ModelConfig>& models) {
+  const auto runs_here = [](const ModelConfig& model) { return model.upstream.empty(); };
+  if (std::ranges::all_of(models, runs_here) || !std::filesystem::exists(config.profiles))
+    return {};
+  std::vector<DeviceSpec> devices;
+  devices.reserve(config.devices.size());
+  for (const DeviceConfig& device : config.devices) devices.push_back(device.spec);
+  return profiles_for(read_profile_file(config.profiles), devices);
 }
 
 // A model that the plan runs only in a pipeline can still be called by itself.
@@ -75,50 +78,33 @@ Plan load_pinned_plan(const std::filesystem::path& file, const PlanInput& input)
 
 }  // namespace
 
-std::vector<DeviceConfig> devices_for_inference(const Config& config) {
-  std::vector<DeviceConfig> devices = config.devices;
-  if (config.training.governor.policy != TrainingPolicy::kStatic) return devices;
-  for (DeviceConfig& device : devices) {
-    DeviceSpec& spec = device.spec;
-    spec.units =
-        std::max(1, spec.units - share_in_units(config.training.governor.share, spec.units));
-    std::erase_if(spec.slice_sizes, [&](int size) { return size > spec.units; });
-    if (spec.kind == DeviceKind::kCpu) device.cores.resize(spec.units);
-  }
-  return devices;
-}
-
 PlanInput plan_input_for(const Config& config, const DefinitionSet& definitions,
                          const std::map<std::string, double>& rates) {
-  PlanInput input{.policy = config.planning.policy};
-  for (const DeviceConfig& device : devices_for_inference(config))
-    input.devices.push_back(device.spec);
+  Workload workload;
   for (const auto& loaded : definitions.all()) {
+    auto defined = loaded->definition.versions.begin();
     for (const ServedVersion& version : loaded->versions) {
-      if (!version.model) continue;
-      input.models.push_back(version.model->config().spec);
-      if (!version.model->batches()) input.models.back().max_batch = 1;
-      for (const ProfileRow& row : version.profile) input.profiles.add(row);
-      input.profiles.set_mix(version.planned_name, version.mix);
+      ModelConfig& model = workload.models.emplace_back(config_of(version, *defined++));
+      set_traffic(model.spec, model.arrivals, rates);
+      for (const ProfileRow& row : version.profile) workload.profiles.add(row);
+      if (version.model) workload.profiles.set_mix(version.planned_name, version.mix);
     }
-    if (!loaded->definition.pipeline) continue;
-    PipelineSpec pipeline = local_part(*loaded->definition.pipeline, definitions);
-    if (!pipeline.stages.empty()) input.pipelines.push_back(std::move(pipeline));
+    if (const auto& pipeline = loaded->definition.pipeline) {
+      workload.pipelines.push_back(spec_with_versions(*pipeline, definitions));
+      set_traffic(workload.pipelines.back().whole, pipeline->arrivals, rates);
+    }
   }
-  for (ModelSpec* spec : services_of(input)) {
-    if (const auto rate = rates.find(spec->name); rate != rates.end()) spec->rate = rate->second;
-  }
-  if (!input.models.empty()) input.interference = read_interference(config.pairs, input.profiles);
-  if (config.devices.size() > 1) tell_devices_apart(config, definitions, input);
-  return input;
+  workload.upstream_profiles = upstream_profiles(config, workload.models);
+  return assemble_plan_input(config, std::move(workload));
 }
 
 NodePlan plan_for(const Config& config, const PlanInput& input,
                   const model_action::MakePlan& order) {
-  if (config.planning.plan.empty() || input.models.empty()) {
-    return plan_after_change(with_live_costs(input, order.costs), order.current, order.changed);
-  }
-  return {load_pinned_plan(config.planning.plan, input)};
+  if (input.models.empty()) return {};
+  if (!config.planning.plan.empty()) return {load_pinned_plan(config.planning.plan, input)};
+  // With nothing being served yet, there is time for all that `cotenant plan` does.
+  if (order.current.devices.empty()) return plan_node(input, checked_options());
+  return plan_after_change(with_live_costs(input, order.costs), order.current, order.changed);
 }
 
 }  // namespace cotenant

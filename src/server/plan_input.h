@@ -2,16 +2,14 @@
 
 #include <map>
 
+#include "planning/assembly.h"
 #include "policy/models/actions.h"
 #include "server/definitions.h"
 
 // What a server plans from.
 namespace cotenant {
 
-// Under `static`, the jobs' share is not inference's to plan.
-std::vector<DeviceConfig> devices_for_inference(const Config& config);
-
-// The models that run here, as loading found them to be. `rates` stand in for configured ones.
+// The models, as loading found them to be. `rates` stand in for configured ones.
 // Throws InputError if a pipeline lacks a model, or does not suit one.
 PlanInput plan_input_for(const Config& config, const DefinitionSet& definitions,
                          const std::map<std::string, double>& rates);

@@ -59,7 +59,7 @@ class PlanCommand : public Command {
     if (policy_) input.policy = *policy_;
     for (const ModelSpec* spec : services_of(input)) {
       if (spec->slo_ms && spec->rate == 0 && spec->arrivals.empty()) {
-        log::warn("'{}' has no rate, so it is planned as idle", spec->name);
+        log::warn("'{}' has no rate, so it is planned for a light load", spec->name);
       }
     }
     return slos.empty() ? plan(input) : sweep(input, slos);
@@ -79,6 +79,11 @@ class PlanCommand : public Command {
       Json json = plan_to_json(plan);
       json["policy"] = input.policy;
       json["lower_bound"] = bound;
+      for (const ReservedRoom& room : input.reservations) {
+        if (room.model.empty()) continue;
+        json["upstream"][room.model] = {
+            {"device", room.device}, {"units", room.units}, {"memory_mib", room.memory_mib}};
+      }
       for (const ModelForecast& model : models) {
         json["forecast"][model.name] = {{"tail_ms", model.tail_ms},
                                         {"attainment", model.attainment},
@@ -86,7 +91,7 @@ class PlanCommand : public Command {
       }
       print(json);
     } else {
-      fmt::print("{}\n{}\n", draw_plan(input.devices, plan), forecast_table(models));
+      fmt::print("{}\n{}\n", draw_plan(input, plan), forecast_table(models));
       fmt::print("Tail latency and on time are simulated; headroom in rate is estimated.\n");
       fmt::print("Devices: {} of {}, by `{}`. No plan holds every SLO on fewer than {}.\n",
                  plan.devices.size(), device_count(input.devices), input.policy, bound);

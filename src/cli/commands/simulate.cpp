@@ -68,7 +68,12 @@ class SimulateCommand : public Command {
     if (plan_ && policy_) throw InputError("give --plan or --policy, not both");
     if (replan_ && highest_rate_)
       throw InputError("--highest-rate judges one plan, so it cannot go with --replan");
-    const Config config = read_config(config_);
+    Config config = read_config(config_);
+    if (training_) {
+      const std::vector<std::string> names = training_policy_names();
+      config.training.governor.policy =
+          static_cast<TrainingPolicy>(std::ranges::find(names, *training_) - names.begin());
+    }
     if (report_) {
       check_destination(*report_, files_read(config, plan_));
     }
@@ -99,7 +104,7 @@ class SimulateCommand : public Command {
     const std::filesystem::path saved =
         plan_.value_or(policy_ ? "" : config.planning.plan.string());
     if (!saved.empty()) return load_plan(saved, input);
-    return replan_ ? plan_node(input).plan : plan_and_report(input).plan;
+    return replan_ ? plan_node(input, checked_options()).plan : plan_and_report(input).plan;
   }
 
   sim::Settings settings_for(const Config& config, const PlanInput& input) const {
@@ -108,11 +113,8 @@ class SimulateCommand : public Command {
     if (seed_) settings.seed = *seed_;
     settings.load = load_;
     if (replan_) settings.replan_period = config.planning.period;
-    if (training_) {
-      const std::vector<std::string> names = training_policy_names();
-      settings.governor.policy =
-          static_cast<TrainingPolicy>(std::ranges::find(names, *training_) - names.begin());
-      if (settings.jobs.empty()) log::warn("--training does nothing without `simulation.jobs`");
+    if (training_ && settings.jobs.empty()) {
+      log::warn("--training governs nothing without `simulation.jobs`");
     }
     if (report_) settings.window = sim::chart_window(input, settings);
     return settings;

@@ -12,6 +12,7 @@ namespace {
 
 constexpr double kRequests = 2e6;
 constexpr double kMostRequests = 3e6;
+constexpr double kNearTheLimit = 1.15;  // As plan_headroom().
 
 // With fewer allowed misses than this, a run says more about luck than about the plan.
 constexpr double kLeastAllowedMisses = 30;
@@ -28,7 +29,10 @@ std::map<std::string, double> simulated_attainment(const PlanInput& input, const
       seconds = std::max(seconds, to_seconds(trace_length(spec->arrivals)));
   }
   if (rate == 0) return {};
-  seconds = std::clamp(seconds, kRequests / rate, kMostRequests / rate);
+  // Only near its limit does a plan fail so seldom that a long run is needed to see it.
+  const double headroom = plan_headroom(input, plan);
+  const double part = headroom < kNearTheLimit ? 1 : headroom < kAmpleHeadroom ? 0.1 : 0.01;
+  seconds = std::clamp(seconds, part * kRequests / rate, part * kMostRequests / rate);
   settings.length = from_seconds(std::min(seconds, 86'400.0));
   settings.seed = 1000;  // Not the one that users try first, which would then prove less.
 

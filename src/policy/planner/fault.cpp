@@ -52,12 +52,15 @@ Fault device_fault(const PlanInput& input, const std::vector<Demand>& demands,
     }
     room.take(slice.size.units);
     if (slice.models.empty()) return "a slice has no models";
-    double slice_mib = 0;
+    std::map<const Curve*, double> sessions_mib;  // A model shares one with its stages.
     for (const Placement& placement : slice.models) {
       if (Fault fault = placement_fault(input, demands, device, slice, placement)) return fault;
       const Curve* curve = curve_in(input, demands, device, slice, placement);
-      slice_mib += curve->memory_mib(placement.batch).value_or(0);
+      double& session_mib = sessions_mib[curve];
+      session_mib = std::max(session_mib, curve->memory_mib(placement.batch).value_or(0));
     }
+    double slice_mib = 0;
+    for (const auto& [curve, mib] : sessions_mib) slice_mib += mib;
     device_mib += slice_mib;
     const double limit = room.slice_memory_mib(slice.size.units);
     if (slice_mib > limit * (1 + 1e-9)) {

@@ -12,6 +12,9 @@ struct Problem {
   // The input must outlive this.
   explicit Problem(const PlanInput& of);
 
+  bool lacks_a_rate() const;
+  Problem with_light_loads() const;  // For the demands that state no rate.
+
   const PlanInput& input;
   std::vector<StageBudget> budgets;
   std::vector<Demand> demands;
@@ -38,6 +41,9 @@ void raise_caps(const Problem& problem, Plan& plan);
 
 // Reads PlanInput::policy.
 std::optional<Plan> run_policy(const PlanInput& input, const PlanOptions& options);
+
+// make_plan() under PlanOptions::must_serve.
+PlanResult plan_regardless(const PlanInput& input, const PlanOptions& options);
 
 // For an input that run_policy() has no plan for.
 std::vector<Obstacle> explain(const PlanInput& input, const PlanOptions& options);

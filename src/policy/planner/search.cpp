@@ -148,13 +148,13 @@ bool Search::revise(const std::map<int, Demand>& changed, int64_t work) {
   }
 }
 
-void Search::widen(double most, int64_t work) {
+void Search::widen(double most, int devices, int64_t work) {
   constexpr int kFailures = 4;
-  const int devices = static_cast<int>(packing_.size());
-  if (devices == 0) return;
+  if (packing_.empty()) return;
   double spare = 1;
   for (const Bin& bin : packing_) spare = std::min(spare, value_of(bin, packer_.prices()));
-  double step = std::max(0.01, 0.6 * (1 - spare) / (devices - 1 + spare));
+  const double used = static_cast<double>(packing_.size()) - 1 + spare;
+  double step = std::max(0.01, 0.6 * (devices - used) / used);
   const int64_t end = packer_.work() + work;
   for (int failures = 0; failures < kFailures && most > 1.001 && packer_.work() < end;) {
     const double factor = std::min(most, 1 + step);

@@ -24,8 +24,8 @@ class Search {
   // Returns whether they are on devices that exist.
   bool shrink(int goal, int64_t work);
 
-  // Raises all rates by the largest factor, up to `most`, that it can fit on as many devices.
-  void widen(double most, int64_t work);
+  // Raises all rates by the largest factor, up to `most`, that it can fit on `devices`.
+  void widen(double most, int devices, int64_t work);
 
   // Replaces some demands, by index, and packs their devices again. It gives up the widening before
   // it takes another device. Returns what shrink() does.

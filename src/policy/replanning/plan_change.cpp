@@ -129,9 +129,12 @@ Plan with_rates_of(const Plan& other, Plan plan) {
 bool is_worth_moving(const PlanInput& input, const Plan& current, const Plan& offered) {
   const double have = plan_headroom(input, current);
   const double get = plan_headroom(input, offered);
-  const double gain = footprint(offered) > footprint(current) ? kBetter : kClearlyBetter;
-  if (have < 1) return get >= 1 || get > gain * have;
-  return get >= 1 && footprint(offered) < footprint(current);
+  const auto size = footprint(offered) <=> footprint(current);
+  if (have < 1) {
+    return (get >= 1 && size != 0) || get > (size > 0 ? kBetter : kClearlyBetter) * have;
+  }
+  if (offered.devices.size() != current.devices.size()) return size < 0 && get >= 1;
+  return is_clearly_roomier(get, have) || (size < 0 && get >= std::min(have, kAmpleHeadroom));
 }
 
 NodePlan plan_after_change(const PlanInput& input, const Plan& current,

@@ -25,7 +25,8 @@ std::shared_ptr<const PlanInput> with_live_mixes(const std::shared_ptr<const Pla
 // The plan with the other's rates, each split between its slices as before.
 Plan with_rates_of(const Plan& other, Plan plan);
 
-// Whether `offered` holds a load that `current` does not, or holds it on less of the machine.
+// Whether `offered` holds a load that `current` does not, holds it on fewer devices, has clearly
+// more headroom where that is short, or has fewer streams and gives up no headroom that matters.
 bool is_worth_moving(const PlanInput& input, const Plan& current, const Plan& offered);
 
 // A plan for the input after models were loaded or unloaded. Where several devices are in use, the

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "policy/arrivals.h"
 #include "policy/fair_share.h"
 #include "policy/planner/forecast.h"
 #include "policy/planner/services.h"
@@ -28,6 +29,17 @@ constexpr double kIdleRate = 0.05;
 constexpr Duration kSettlesAfterMove = std::chrono::seconds(10);
 constexpr Duration kKeepsRoomFor = std::chrono::minutes(10);
 constexpr int kMostRoomSteps = 8;  // Each is a factor of kMargin.
+
+// The most that Replanner::observe() would find the rate of a trace to be.
+double highest_average(const std::vector<Time>& trace) {
+  double average = 0;
+  double highest = 0;
+  for (Time last = trace.front(); const Time time : trace) {
+    average *= std::exp(-to_seconds(time - std::exchange(last, time)) / kAverageOverS);
+    highest = std::max(highest, average += 1 / kAverageOverS);
+  }
+  return std::max(highest, trace_rate(trace));
+}
 
 // The least unit-seconds that a mean request can take.
 double cost_of(const PlanInput& input, const std::string& model, const ModelSpec& service) {
@@ -83,7 +95,9 @@ Replanner::Replanner(PlanInput input, Plan plan, Duration period, Time now)
       reviewed_at_(now),
       moved_at_(now) {
   for (ModelSpec* service : services_of(input_)) {
-    rates_.push_back({.planned = service->rate});
+    const double stated =
+        service->arrivals.empty() ? service->rate : highest_average(service->arrivals);
+    rates_.push_back({.planned = stated, .is_stated = stated > 0});
     misses_.emplace_back(service->percentile);
     service->arrivals.clear();
   }
@@ -100,6 +114,7 @@ void Replanner::continue_from(const Replanner& earlier, const LiveCosts& costs) 
       rates_[i].average = rate->second.average;
       rates_[i].peak = rate->second.peak;
       rates_[i].provisional = rate->second.provisional;
+      if (rates_[i].planned == rate->second.planned) rates_[i].is_stated = rate->second.is_stated;
     }
   }
   costs_ = planned_costs_ = costs;
@@ -131,11 +146,12 @@ void Replanner::observe(std::span<const Traffic> traffic, LiveCosts costs, Time 
   }
 }
 
-// By more than two standard deviations of the average, for Poisson arrivals.
+// By more than two standard deviations of the average, for Poisson arrivals. A stated rate has no
+// margin, and traffic that keeps to it would pass that every minute, so it is given four.
 bool Replanner::Rate::has_risen() const {
   // An average that is still climbing after a rise has only to use up half of the margin.
   if (provisional && average > planned / std::sqrt(kMargin)) return true;
-  return average - 2 * std::sqrt(average / (2 * kAverageOverS)) > planned;
+  return average - (is_stated ? 4 : 2) * std::sqrt(average / (2 * kAverageOverS)) > planned;
 }
 
 // A rise is caught while the average is still climbing, so its estimate is taken again once it has
@@ -147,6 +163,7 @@ bool Replanner::Rate::revise(bool settled) {
   if (!risen && !(settled && (fallen || provisional))) return false;
   planned = needed;
   provisional = risen;
+  is_stated = false;
   return true;
 }
 

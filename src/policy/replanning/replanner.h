@@ -54,6 +54,7 @@ class Replanner {
     double peak = 0;  // Since the last review.
     double planned = 0;
     bool provisional = false;
+    bool is_stated = false;  // `planned` is still what the configuration says.
 
     bool has_risen() const;
     bool revise(bool settled);  // Returns whether `planned` was set anew.

@@ -31,7 +31,7 @@ Host::Host(const PlanInput& input, const Settings& settings, Hooks hooks)
     : input_(input),
       settings_(settings),
       hooks_(std::move(hooks)),
-      node_({input.devices, settings.replan_period}, {}, nullptr),
+      node_({whole_devices(input), settings.replan_period}, {}, nullptr),
       loads_(loads_of(input)) {}
 
 void Host::start(Plan plan, Time now) {

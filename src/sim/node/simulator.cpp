@@ -30,7 +30,7 @@ Simulator::Simulator(const PlanInput& input, const Plan& plan, const Settings& s
     : input_(input),
       settings_(settings),
       clients_(input, settings),
-      scheduler_(input.devices, settings.governor, Time(0)),
+      scheduler_(whole_devices(input), settings.governor, Time(0)),
       agenda_(scheduler_.device_count() + clients_.size()),
       random_(settings.seed),
       host_(input, settings,
@@ -49,8 +49,9 @@ Simulator::Simulator(const PlanInput& input, const Plan& plan, const Settings& s
 }
 
 void Simulator::add_devices() {
+  const std::vector<DeviceSpec> whole = whole_devices(input_);
   for (int device = 0; device < scheduler_.device_count(); ++device) {
-    const DeviceSpec& spec = spec_of(input_.devices, device);
+    const DeviceSpec& spec = spec_of(whole, device);
     std::vector<JobSpec> jobs = settings_.jobs;
     std::erase_if(jobs, [&](const JobSpec& job) { return job.device != device; });
     std::optional<Training> training;

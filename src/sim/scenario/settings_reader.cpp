@@ -13,7 +13,7 @@ namespace {
 constexpr DeviceModel kCpuModel{.slowdown = 2, .scaling = 1, .restart_cost = Duration(0)};
 
 std::string read_service_name(const YamlValue& value, const PlanInput& input) {
-  std::vector<std::string> names;
+  std::vector<std::string> names = input.forwarded;
   for (const ModelSpec* spec : services_of(input)) names.push_back(spec->name);
   std::string name = value.text();
   if (std::ranges::count(names, name) == 0) {

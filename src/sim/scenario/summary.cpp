@@ -120,6 +120,10 @@ std::string describe(const Run& run) {
 std::vector<std::string> assumptions(const Run& run) {
   const Settings& settings = run.settings;
   std::vector<std::string> notes;
+  for (const std::string& name : run.input.forwarded) {
+    notes.push_back(
+        fmt::format("'{}' runs upstream, and its requests are not simulated.", printable(name)));
+  }
   if (settings.load != 1) notes.push_back(fmt::format("Every rate is times {}.", settings.load));
   if (settings.request_overhead + settings.batch_overhead > Duration(0)) {
     notes.push_back(fmt::format("Overheads are {} ms a request and {} ms a batch.",

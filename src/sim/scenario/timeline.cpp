@@ -56,7 +56,7 @@ report::Timeline timeline_of(const Run& run, const std::string& title) {
       .headlines = {{format_attainment(worst_attainment(run.results)), "on time, worst model"}},
       .summary = model_table(run),
       .plan = run.results.layouts.back().plan,
-      .devices = run.input.devices,
+      .devices = whole_devices(run.input),
       .notes = assumptions(run)};
   if (run.results.layouts.size() > 1) timeline.notes.emplace_back("The plan shown is the last.");
   if (run.highest_load) {

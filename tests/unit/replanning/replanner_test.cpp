@@ -61,6 +61,38 @@ TEST_P(Replanning, SteadyRatesLeaveTheSlicesAlone) {
   }
 }
 
+TEST_P(Replanning, TrafficThatKeepsToItsStatedRateKeepsThePrintedPlan) {
+  add_model("m", "165:1", 165);
+  ASSERT_EQ(plan_node(input_).plan.devices.size(), 2U);
+  EXPECT_EQ(run(300s).layouts.size(), 1U);
+}
+
+// A small model with a tight SLO and two large ones. Two cores are 1.5 times as fast as one.
+TEST_P(Replanning, ModelsWithoutRatesSoonShareOneSliceOfOneCoreStreamsAndStay) {
+  input_.devices = {{.kind = DeviceKind::kCpu, .units = 2}};
+  for (const auto& [name, slo_ms, fixed_ms, row_ms, steps] :
+       {std::tuple("small", 20, 0.4, 0.06, "500:1"),
+        {"text", 200, 2, 9, "65:1"},
+        {"image", 200, 1, 15, "35:1"}}) {
+    for (const auto& [size, speed] :
+         {std::pair(SliceSize{1, 1}, 1.0), {{2, 1}, 1.5}, {{2, 2}, 1}}) {
+      for (const int batch : {1, 4, 16}) {
+        const double latency_ms = (fixed_ms + row_ms * batch) / speed;
+        input_.profiles.add(
+            {.model = name, .size = size, .batch = batch, .latency_ms = latency_ms});
+      }
+    }
+    input_.models.push_back({.name = name, .profile = name, .slo_ms = slo_ms, .max_queue = 1000});
+    settings_.steps[name] = parse_rate_steps(steps);
+  }
+  const sim::Results results = run(100s);
+  EXPECT_LT(results.layouts.back().since, 3s);
+  const std::vector<Slice>& slices = results.layouts.back().plan.devices.at(0).slices;
+  ASSERT_EQ(slices.size(), 1U);
+  EXPECT_EQ(slices[0].size, (SliceSize{2, 2}));
+  for (const auto& [name, model] : results.models) EXPECT_GE(model.attainment(), 0.98) << name;
+}
+
 TEST_P(Replanning, AFallFreesDevicesButOnlyAfterThePeriod) {
   add_model("m", "250:30,20:90", 300);
   settings_.jobs = {{.name = "job", .device = 2}};

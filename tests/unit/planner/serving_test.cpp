@@ -21,6 +21,89 @@ TEST(Node, PrefersOneWholeSlice) {
   EXPECT_EQ(result.plan.devices[0].slices[0].size, (SliceSize{2, 1}));
 }
 
+// One stream carries 100 requests a second, and two carry 125.
+PlanInput one_or_two_streams(double rate) {
+  PlanInput input = cores(2);
+  add_model(input, "m", 400, rate, 0, 20, {2}, 1);
+  input.profiles.add({.model = "m", .size = {2, 2}, .latency_ms = 16});
+  return input;
+}
+
+TEST(Node, TakesMoreStreamsOnlyUnderLoadAndAtAnyEffort) {
+  for (const auto& [rate, streams] : {std::pair(10, 1), {25, 1}, {50, 2}, {80, 2}, {105, 2}}) {
+    const PlanInput input = one_or_two_streams(rate);
+    const NodePlan served = plan_node(input);
+    EXPECT_TRUE(served.obstacles.empty()) << rate;
+    EXPECT_EQ(served.plan.devices.at(0).slices.at(0).size, (SliceSize{2, streams})) << rate;
+    EXPECT_EQ(served.plan, quick_plan(input).plan.value()) << rate;
+  }
+}
+
+TEST(Node, ServesThePlanThatThePlannerPrints) {
+  int planned = 0;
+  for (uint64_t seed = 0; seed < 15; ++seed) {
+    Random random(seed);
+    const auto pick = [&](int count) { return static_cast<int>(random.next() % count); };
+    PlanInput input = cores(4, 1 + pick(3));
+    input.policy = planning_policies()[seed < 5 ? seed : 0];
+    for (int i = pick(4); i >= 0; --i) {
+      add_model(input, "m" + std::to_string(i), 30 + pick(200), pick(4) * pick(100), 1 + pick(3),
+                1 + pick(10), {1, 2, 4});
+    }
+    const auto printed = make_plan(input, {.effort = kQuickEffort, .explain = false}).plan;
+    if (!printed) continue;
+    ++planned;
+    EXPECT_EQ(plan_node(input).plan, *printed) << "seed " << seed;
+  }
+  EXPECT_GE(planned, 10);
+}
+
+TEST(Node, AnOverloadIsSpreadOverEveryDevice) {
+  PlanInput input = cores(1, 8);
+  add_model(input, "m", 200, 1200, 0, 10, {1}, 1);
+  const NodePlan result = plan_node(input);
+  EXPECT_EQ(result.plan.devices.size(), 8);
+  EXPECT_EQ(result.obstacles.size(), 1);
+}
+
+TEST(Node, WorkWithoutAnSloGivesWayFirst) {
+  PlanInput input = cores(1, 4);
+  add_model(input, "timely", 100, 200, 0, 10, {1}, 1);
+  add_model(input, "bulk", std::nullopt, 50, 0, 200, {1}, 1);
+  const NodePlan result = plan_node(input);
+  EXPECT_TRUE(result.obstacles.empty());
+  EXPECT_GE(forecast(input, result.plan).at(0).attainment, 0.99);
+}
+
+TEST(Node, AModelAndItsStageShareTheirMemory) {
+  PlanInput input = cores(1);
+  input.devices[0].memory_mib = 150;
+  add_model(input, "m", std::nullopt, 0, 2, 1, {1}, 16, 100);
+  input.pipelines = {{{.name = "p", .slo_ms = 100, .rate = 5}, {{"only", "m"}}}};
+  const Plan plan = plan_node(input).plan;
+  EXPECT_EQ(placed_rates(plan).size(), 2);
+  EXPECT_EQ(plan_fault(input, plan), std::nullopt);
+}
+
+TEST(Reservations, LeaveTheOtherDevicesTheirNumbersAndUnits) {
+  PlanInput input{.devices = {{.count = 4, .units = 4, .memory_mib = 1000}}};
+  reserve(input, {2, "away", 3, 600});
+  reserve(input, {2, "also", 1, 100});
+  const std::vector<DeviceSpec> whole = whole_devices(input);
+  ASSERT_EQ(device_count(input.devices), 4);
+  for (int device = 0; device < 4; ++device) {
+    EXPECT_EQ(spec_of(input.devices, device).units, device == 2 ? 0 : 4);
+    EXPECT_EQ(spec_of(input.devices, device).memory_mib, device == 2 ? 300 : 1000);
+    EXPECT_EQ(spec_of(whole, device).units, 4);
+    EXPECT_EQ(spec_of(whole, device).memory_mib, 1000);
+  }
+  add_model(input, "m", 200, 230, 0, 40, {4}, 1);
+  const Plan plan = plan_node(input).plan;
+  EXPECT_THAT(plan.devices,
+              ::testing::Each(::testing::Field(&DevicePlan::device, ::testing::Ne(2))));
+  EXPECT_EQ(plan.devices.size(), 3);
+}
+
 TEST(Node, SeparatesATightModelFromOneThatWouldBlockIt) {
   for (const double rate : {0.0, 5.0}) {
     PlanInput input{.devices = {{.units = 2}}};
