@@ -16,6 +16,7 @@ void highest_rates_a100();
 void highest_rates_mps();
 void against_exhaustive();
 void interference_error();
+void operator_against_fresh_plans();
 
 // The public profiles, from the repository's root.
 inline const std::filesystem::path kData = "../shared/data";

@@ -5,15 +5,18 @@
 #include <algorithm>
 #include <cmath>
 
+#include "policy/planner/packer.h"
 #include "policy/planner/policies.h"
-#include "policy/planner/search.h"
 
 namespace cotenant::cluster {
 namespace {
 
 constexpr double kUnmeasuredPart = 0.12;
-constexpr int64_t kWork = 10'000;
-constexpr int kHalvings = 5;
+constexpr int kHalvings = 9;
+constexpr int kHalvingsToGiveUp = 3;  // Where no room at all has been found.
+
+// Prices are rough, so a node may hold loads whose parts add up to this much.
+constexpr double kMostParts = 1.1;
 
 }  // namespace
 
@@ -83,9 +86,17 @@ double NodeCapacity::price(int model, int node) {
   if (!is_new) return known->second;
   PlanInput input = input_for(node, {{model, models_[model].rate}});
   for (DeviceSpec& device : input.devices) device.memory_mib.reset();
-  const planner::Problem problem(input);
-  const planner::Packer packer(input.devices, problem.slice_types, problem.demands);
-  return known->second = packer.prices()[0] / device_count(input.devices);
+  const auto part_at_its_rate = [&] {
+    const planner::Problem problem(input);
+    const planner::Packer packer(input.devices, problem.slice_types, problem.demands);
+    return packer.prices()[0] / device_count(input.devices);
+  };
+  // Requests reach a replica from every node, so its share of them is no smoother than the whole.
+  const double smoothed = part_at_its_rate();
+  if (std::isinf(smoothed) || smoothed * input.models[0].rate <= 1) return known->second = smoothed;
+  input.models[0].rate = 1 / smoothed;
+  const double rough = part_at_its_rate();
+  return known->second = std::isinf(rough) ? smoothed : rough;
 }
 
 double NodeCapacity::part(int node, const Loads& loads) {
@@ -97,20 +108,16 @@ double NodeCapacity::part(int node, const Loads& loads) {
 }
 
 bool NodeCapacity::holds(int node, const Loads& loads) {
-  if (part(node, loads) > 1) return false;
   const PlanInput input = input_for(node, loads);
-  if (input.models.empty()) return true;
-  const planner::Problem problem(input);
-  std::vector<planner::Demand> demands = problem.demands;
-  for (planner::Demand& demand : demands) demand.miss /= 2;  // As plan_node() does.
-  return planner::Search(input.devices, problem.slice_types, std::move(demands))
-      .shrink(device_count(input.devices), kWork);
+  const bool is_guess = input.models.size() < loads.size();
+  if (part(node, loads) > (is_guess ? 1 : kMostParts)) return false;
+  return input.models.empty() || plan_fits(input);
 }
 
 double NodeCapacity::room(int model, int node, Loads loads, double most) {
   const double spare = 1 - part(node, loads);
   if (!is_measured(model, node)) return spare >= kUnmeasuredPart ? most : 0;
-  double high = std::min(most, spare / price(model, node));
+  double high = std::min(most, (spare + kMostParts - 1) / price(model, node));
   if (!(high > 0)) return 0;
   const auto works = [&](double rate) {
     loads[model] = rate;
@@ -121,6 +128,7 @@ double NodeCapacity::room(int model, int node, Loads loads, double most) {
   for (int i = 0; i < kHalvings; ++i) {
     const double middle = (low + high) / 2;
     (works(middle) ? low : high) = middle;
+    if (low == 0 && i == kHalvingsToGiveUp) break;
   }
   return low;
 }

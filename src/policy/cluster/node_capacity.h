@@ -27,7 +27,7 @@ class NodeCapacity {
   // it had no SLO.
   const std::string& unattainable(int model) const { return unattainable_[model]; }
 
-  // A quick lower bound on the fraction of the node that the loads take. May be infinite.
+  // A quick estimate of the fraction of the node that the loads take. May be infinite.
   double part(int node, const Loads& loads);
 
   // Whether the node keeps every SLO.

@@ -16,6 +16,7 @@ struct ModelToPlace {
   int min_replicas = 1;
   std::string revision;
   Shares shares;         // Its current placement.
+  Shares weights;        // Where its requests go meanwhile.
   bool settled = false;  // Its replicas are all ready, and get their shares.
 };
 
@@ -35,9 +36,9 @@ struct Assignment {
 //
 // A model stays where it is for as long as its nodes hold. Where one does not, the largest model
 // gives way: its requests are divided anew, and it gains nodes only if that is not enough. Nodes
-// already in use fill first, and then those without jobs. Replicas are dropped and nodes emptied
-// only where the rest would hold a fifth more, so that nothing moves back and forth. A model that
-// does not fit is still served, and the lighter models have first call on the room.
+// already in use fill first, and then those without jobs. Replicas that are not needed are dropped,
+// and nodes are emptied into room that is free already, so that no request waits for a move. A
+// model that does not fit is still served, and the lighter models have first call on the room.
 std::vector<Assignment> place(const std::vector<ModelToPlace>& to_place,
                               const std::vector<CandidateNode>& candidates);
 

@@ -59,10 +59,11 @@ void describe(ModelPlacement& placement, const ModelService& service, const Live
 
 ModelToPlace model_to_place(const ModelService& service, const ModelPlacement& placement,
                             const LiveNodes& live) {
-  ModelToPlace wanted{service.spec, service.min_replicas, service.revision, {}, true};
+  ModelToPlace wanted{service.spec, service.min_replicas, service.revision, {}, {}, true};
   wanted.spec.rate = placement.rate;
   for (const Replica& replica : placement.replicas) {
     if (replica.share > 0) wanted.shares[replica.node] = replica.share;
+    if (replica.weight > 0) wanted.weights[replica.node] = replica.weight;
     wanted.settled = wanted.settled && replica.share == replica.weight &&
                      is_up_to_date(report_of(live, replica.node, placement.model), service);
   }

@@ -6,6 +6,8 @@
 #include <random>
 #include <set>
 
+#include "policy/planner/planner.h"
+
 namespace cotenant::cluster {
 namespace {
 
@@ -232,6 +234,24 @@ TEST(Reconciler, NoiseAndARestartChangeNothing) {
   EXPECT_EQ(world.writes, 0);
 }
 
+TEST(Reconciler, ALargeClusterStaysNearAFreshPlanAsRatesFallAndRise) {
+  World world(60);
+  for (int i = 0; i < 24; ++i) world.add("m" + std::to_string(i), 8 + i * i * 0.4);
+  for (const double factor : {1.0, 0.4, 2.2}) {
+    for (int i = 0; auto& [name, rate] : world.rates) rate *= ++i % 2 == 1 ? factor : 1;
+    world.run(100);
+    PlanInput input{.devices = {{.count = 60}}};
+    for (const auto& [name, service] : world.view.services) {
+      ModelSpec& spec = input.models.emplace_back(service.spec);
+      spec.profile = name;
+      spec.rate = world.view.placements.at(name).rate;
+      input.profiles.add({.model = name, .latency_ms = 10});
+      EXPECT_EQ(service.status.unfit, StatusReason{});
+    }
+    EXPECT_LE(world.nodes_in_use(), 1.1 * plan_node(input).plan.devices.size()) << factor;
+  }
+}
+
 TEST(Reconciler, ALostNodesModelsMoveOnceItsLeaseRunsOut) {
   World world(3);
   world.add("x", 10);
@@ -332,7 +352,7 @@ TEST(Reconciler, ASlowerNodeAndDriftAreBelieved) {
   EXPECT_GT(world.status("x").weights.at("a"), 0.6 * kWhole);
   world.view.reports["a"].models["x"].drift = 1.5;
   world.run(30);
-  EXPECT_THAT(world.nodes_of("x"), SizeIs(3));
+  EXPECT_THAT(world.nodes_of("x"), ElementsAre("a", "c"));
   world.view.reports["a"].models["x"].drift = 100;
   world.run(2);
   EXPECT_EQ(world.status("x").unfit.reason, "SloTooTight");
