@@ -24,13 +24,14 @@ struct ReplayLane {
   const BatchCosts* costs;
   int cap;
   double share;     // Of the demand's requests.
+  int copies;       // The slices that this one stands for.
   double flood_ms;  // As SliceQueue::flood_ms().
   ReplayTally* tally;
   std::vector<double> arrivals;  // In milliseconds. Ends in kNoArrival.
 
   // Adds one of `count` requests to the tally.
   void record(double latency_ms, size_t count) const {
-    const double weight = share / static_cast<double>(count);
+    const double weight = copies * share / static_cast<double>(count);
     tally->latencies.add(latency_ms, weight);
     if (latency_ms > demand->slo_ms * (1 + 1e-7)) tally->miss += weight;
   }

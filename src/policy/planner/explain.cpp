@@ -18,6 +18,10 @@ using Kind = Obstacle::Kind;
 constexpr double kProbeEffort = 0.03;
 constexpr int kMostDevicesToTry = 400;
 
+// A count past this, and far past what there is, comes from a probe alone: a full search for so
+// many devices is slow.
+constexpr int kMostDevicesToConfirm = 32;
+
 double round_up(double value) {
   const double scale = std::pow(10, 2 - std::floor(std::log10(value)));
   return std::ceil(value * scale - 1e-9) / scale;
@@ -143,20 +147,25 @@ class Explainer {
   }
 
   bool offer_devices(Obstacle& obstacle) const {
-    if (device_lower_bound(input_) > kMostDevicesToTry) return false;
+    const int bound = device_lower_bound(input_);
+    if (bound > kMostDevicesToTry) return false;
+    const bool confirms =
+        bound <= std::max(kMostDevicesToConfirm, 2 * device_count(input_.devices));
     const PlanInput plenty = with_plenty(input_);
     for (size_t spec = 0; spec < input_.devices.size(); ++spec) {
       const int spare = plenty.devices[spec].count - input_.devices[spec].count;
       const PlanInput roomy = with_more(input_, spec, spare);
-      const auto plan = run_policy(roomy, options_);
+      const auto plan = run_policy(roomy, confirms ? options_ : probe_);
       if (!plan) continue;
       const auto used = std::ranges::count_if(plan->devices, [&](const DevicePlan& device) {
         return &spec_of(roomy.devices, device.device) == &roomy.devices[spec];
       });
       int extra = std::max(1, static_cast<int>(used) - input_.devices[spec].count);
-      while (extra < spare && !run_policy(with_more(input_, spec, extra), options_)) ++extra;
+      while (confirms && extra < spare && !run_policy(with_more(input_, spec, extra), options_))
+        ++extra;
       obstacle.devices = device_count(input_.devices) + extra;
-      obstacle.message += fmt::format("; {} devices would do", *obstacle.devices);
+      obstacle.message +=
+          fmt::format("; {}{} devices would do", confirms ? "" : "about ", *obstacle.devices);
       if (input_.devices.size() > 1) {
         obstacle.message +=
             fmt::format(", with {} more like entry {} of `devices`", extra, spec + 1);

@@ -98,6 +98,13 @@ std::vector<ReplayResult> replay(const PlanInput& input, const std::vector<Deman
                                  const Plan& plan, int requests) {
   std::vector<ReplayTally> tallies(demands.size(), {Histogram(kTailPrecisionBits)});
   for (const DevicePlan& device : plan.devices) {
+    // Devices that are alike would see the same requests, so the first stands for them all.
+    const auto is_alike = [&](const DevicePlan& other) {
+      return other.slices == device.slices &&
+             &spec_of(input.devices, other.device) == &spec_of(input.devices, device.device);
+    };
+    if (&*std::ranges::find_if(plan.devices, is_alike) != &device) continue;
+    const auto copies = static_cast<int>(std::ranges::count_if(plan.devices, is_alike));
     const std::vector<SliceType> slice_types = slice_types_in(input, demands, plan, device);
     for (size_t s = 0; s < slice_types.size(); ++s) {
       const Slice& slice = device.slices[s];
@@ -111,6 +118,7 @@ std::vector<ReplayResult> replay(const PlanInput& input, const std::vector<Deman
                          .costs = load->costs,
                          .cap = placement.batch,
                          .share = share_in(plan, placement),
+                         .copies = copies,
                          .flood_ms = queue.flood_ms(*load),
                          .tally = &tallies[d]});
       }

@@ -98,6 +98,18 @@ TEST(Mixes, RequestsTooLargeForTheSloAreNamed) {
   EXPECT_THAT(result.obstacles.at(0).message, HasSubstr("of up to 64 rows"));
 }
 
+TEST(Mixes, AFarHigherRateGetsACountOfDevicesThatWorks) {
+  PlanInput input = at_scale(sentences(), 15'000);
+  const Obstacle obstacle = quick_plan(input).obstacles.at(0);
+  EXPECT_THAT(obstacle.message, HasSubstr("; about "));
+  input.devices[0].count = obstacle.devices.value();
+  const Plan plan = quick_plan(input).plan.value();
+  EXPECT_GE(simulated_attainment(input, plan), 0.99);
+
+  // Every copy of a device counts in the forecast.
+  EXPECT_LT(forecast(at_scale(input, 3), plan).at(0).attainment, 0.7);
+}
+
 // A tight model, and one whose requests take 64 ms or more, on a device that cannot pre-empt.
 PlanInput small_beside_large(std::optional<double> large_slo_ms, bool can_split) {
   PlanInput input{.devices = {{.units = 2}}};
