@@ -1,8 +1,11 @@
 #include "device/host.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <set>
 #include <sstream>
 
 #include "util/files.h"
@@ -51,8 +54,8 @@ double reclaimable_in(const std::string& stat, bool v2) {
 
 }  // namespace
 
-std::optional<double> cpu_quota(const fs::path& root) {
-  std::optional<double> least;
+std::optional<CpuQuota> cpu_quota(const fs::path& root) {
+  std::optional<CpuQuota> least;
   for (const fs::path& folder : cgroup_folders(root, "cpu")) {
     std::optional<double> quota = number_in(folder / "cpu.cfs_quota_us");
     std::optional<double> period = number_in(folder / "cpu.cfs_period_us");
@@ -61,9 +64,38 @@ std::optional<double> cpu_quota(const fs::path& root) {
       quota = parse_number(words[0]);
       period = parse_number(words[1]);
     }
-    if (quota > 0 && period > 0) least = std::min(least.value_or(1e9), *quota / *period);
+    if (quota > 0 && period > 0 && (!least || *quota / *period < least->cores)) {
+      least = {*quota / *period, from_ms(*period / 1000)};
+    }
   }
   return least;
+}
+
+uint64_t throttled_periods(const fs::path& root) {
+  double periods = 0;
+  for (const fs::path& folder : cgroup_folders(root, "cpu")) {
+    periods += number_after(content_of(folder / "cpu.stat"), "nr_throttled ").value_or(0);
+  }
+  return static_cast<uint64_t>(periods);
+}
+
+// The kernel writes lists such as "0,8" and "0-1".
+std::vector<int> siblings_of(int cpu, const fs::path& root) {
+  const std::string list =
+      content_of(root / "sys/devices/system/cpu" / ("cpu" + std::to_string(cpu)) /
+                 "topology/thread_siblings_list");
+  std::set<int> siblings = {cpu};
+  for (const std::string_view range : split(trim(list), ',')) {
+    const size_t dash = range.find('-');
+    const std::optional<int64_t> first = parse_integer(range.substr(0, dash));
+    const std::optional<int64_t> last =
+        dash == std::string_view::npos ? first : parse_integer(range.substr(dash + 1));
+    if (!first || !last) continue;
+    for (int64_t each = *first; each <= *last && each < CPU_SETSIZE; ++each) {
+      siblings.insert(static_cast<int>(each));
+    }
+  }
+  return {siblings.begin(), siblings.end()};
 }
 
 HostMemory host_memory(const fs::path& root) {
@@ -95,20 +127,24 @@ std::string processor_identity() {
   return identity;
 }
 
-Duration busy_time(const std::vector<int>& cores) {
-  std::istringstream lines(content_of("/proc/stat"));
-  double ticks = 0;
+CpuTimes cpu_times(const std::vector<int>& cpus, const fs::path& root) {
+  std::istringstream lines(content_of(root / "proc/stat"));
+  double busy = 0;
+  double stolen = 0;
   for (std::string line; std::getline(lines, line) && line.starts_with("cpu");) {
     std::istringstream fields(line);
     std::string name;
-    double user = 0;
-    double nice = 0;
-    double system = 0;
-    fields >> name >> user >> nice >> system;
-    const std::optional<int64_t> core = parse_integer(std::string_view(name).substr(3));
-    if (core && std::ranges::count(cores, *core) > 0) ticks += user + nice + system;
+    fields >> name;
+    const std::optional<int64_t> cpu = parse_integer(std::string_view(name).substr(3));
+    if (!cpu || std::ranges::count(cpus, *cpu) == 0) continue;
+    std::array<double, 8> ticks{};
+    for (double& field : ticks) fields >> field;
+    const auto [user, nice, system, idle, waiting, irq, soft_irq, steal] = ticks;
+    busy += user + nice + system;
+    stolen += steal;
   }
-  return from_seconds(ticks / static_cast<double>(::sysconf(_SC_CLK_TCK)));
+  const auto ticks_a_second = static_cast<double>(::sysconf(_SC_CLK_TCK));
+  return {from_seconds(busy / ticks_a_second), from_seconds(stolen / ticks_a_second)};
 }
 
 uint64_t resident_memory() {

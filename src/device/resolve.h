@@ -8,7 +8,7 @@
 namespace cotenant {
 
 // Fills in what the configuration leaves to this machine: with no devices, its GPUs if the models'
-// engines can use them; otherwise, or for a CPU without cores, the cores that this process may use.
+// engines can use them; otherwise, or for a CPU without cores, the cores of assign_cores().
 // Cores that are listed are taken as written, so a machine can plan for another.
 void resolve_devices(Config& config);
 

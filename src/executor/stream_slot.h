@@ -9,7 +9,8 @@ namespace cotenant {
 
 // Where one stream of a slice runs. An empty slot is the caller's thread, wherever that is.
 struct StreamSlot {
-  // On a CPU. The caller runs on the first, and one helper thread on each of the others.
+  // On a CPU. The caller runs on the first, and one helper thread on each of the others. A thread
+  // whose core is negative is not pinned.
   std::vector<int> cores;
 
   // On a GPU: its UUID, the slice's units, and which of the slice's streams this is.

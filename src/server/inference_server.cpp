@@ -7,6 +7,7 @@
 #include "device/host.h"
 #include "executor/remote/remote_session.h"
 #include "server/failures.h"
+#include "server/host_watch.h"
 #include "server/jobs/registry.h"
 #include "server/node_driver.h"
 #include "server/stream.h"
@@ -87,6 +88,8 @@ struct InferenceServer::Parts {
   Catalog catalog;
   NodeDriver driver;
   std::unique_ptr<JobRegistry> registry;
+  std::optional<HostWatch> host;
+  const bool has_real_time_priority = real_time_is_granted();
   std::atomic<std::shared_ptr<Router>> router;
   std::atomic<bool> has_router = false;
   std::atomic<bool> started = false;
@@ -105,6 +108,7 @@ InferenceServer::InferenceServer(Config config, Options options)
     if (parts.options.socket_required) throw;
     log::warn("{}; this one takes no jobs unless it is given another with --socket", error.what());
   }
+  parts.host.emplace(parts.config, std::bind_front(&Parts::jobs, &parts));
   parts.announce_names();
 }
 
@@ -190,6 +194,8 @@ const Catalog& InferenceServer::catalog() const { return parts_->catalog; }
 const Config& InferenceServer::config() const { return parts_->config; }
 RuntimeSnapshot InferenceServer::snapshot() const { return parts_->runtime.snapshot(); }
 WorkerReport InferenceServer::workers() const { return parts_->driver.workers(); }
+HostLoad InferenceServer::host_load() const { return parts_->host->load(); }
+bool InferenceServer::has_real_time_priority() const { return parts_->has_real_time_priority; }
 std::vector<JobStatus> InferenceServer::jobs() const { return parts_->jobs(); }
 uint64_t InferenceServer::evictions() const {
   return parts_->registry ? parts_->registry->evictions() : 0;

@@ -16,6 +16,7 @@
 
 namespace cotenant {
 
+class HostLoad;
 class JobRegistry;
 struct RuntimeSnapshot;
 
@@ -80,6 +81,8 @@ class InferenceServer {
   const Config& config() const;
   RuntimeSnapshot snapshot() const;
   WorkerReport workers() const;
+  HostLoad host_load() const;
+  bool has_real_time_priority() const;
   std::vector<JobStatus> jobs() const;
   uint64_t evictions() const;
   const JobRegistry* registry() const;  // Null if this server takes no jobs.

@@ -16,6 +16,7 @@ std::string place_of(const DeviceConfig& device, int first_unit, int units) {
   if (device.spec.kind == DeviceKind::kCuda) {
     return fmt::format("GPU {}, {} SMs", device.index, device.gpu.sms_of(units));
   }
+  if (device.quota) return fmt::format("{} unpinned core{}", units, units == 1 ? "" : "s");
   return fmt::format("core{} {}", units == 1 ? "" : "s",
                      fmt::join(std::span(device.cores).subspan(first_unit, units), ","));
 }

@@ -64,6 +64,7 @@ class Examiner {
     look_at_inputs();
     look_at_rate();
     look_at_neighbours();
+    look_at_host();
     if (worst_.job_activity >= kJobsPart) {
       add("jobs", "training jobs were awake for {:.0f}% of the slow requests' time",
           100 * worst_.job_activity);
@@ -108,6 +109,24 @@ class Examiner {
       add("neighbour",
           "'{}' shares its slice, and was busy {:.0f}% of the time against {:.0f}% otherwise", name,
           100 * part, 100 * calm_.busy_part(name));
+    }
+  }
+
+  void look_at_host() {
+    const HostLoss slow = slow_.mean_host_loss();
+    const HostLoss calm = calm_.mean_host_loss();
+    if (slow.others_s >= HostLoad::kNotableCores) {
+      add("other_programs",
+          "programs not started with `cotenant run` took {:.1f} cores, against {:.1f} otherwise",
+          slow.others_s, calm.others_s);
+    }
+    if (slow.stolen_s >= HostLoad::kNotableCores) {
+      add("stolen", "the hypervisor took {:.1f} cores, against {:.1f} otherwise", slow.stolen_s,
+          calm.stolen_s);
+    }
+    if (slow.throttled_periods > kClearRise * calm.throttled_periods) {
+      add("throttled", "the CPU quota stopped the server {:.1f} times a second",
+          slow.throttled_periods);
     }
   }
 
@@ -170,6 +189,7 @@ Diagnosis diagnose(const Evidence& evidence) {
       if (slow != (span.misses() > 0 || span.p99_ms() > slow_ms)) continue;
       ++period.seconds;
       period.span += span;
+      if (evidence.host.contains(start)) period.host += evidence.host.at(start);
       for (auto& [name, busy] : neighbours) period.neighbours_busy[name] += busy[start];
       period.replans += static_cast<int>(std::erase_if(replans, [&](Time moved) {
         return moved >= start - kAfterReplan && moved < start + kSecond;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/history.h"
+#include "server/host_load.h"
 
 // Why a model's tail latency rose: its slow seconds, set against its others.
 namespace cotenant {
@@ -15,6 +16,7 @@ struct Evidence {
   History history;
   std::map<std::string, History> neighbours;  // The models that share a slice with it.
   std::vector<Time> replans;
+  std::map<Time, HostLoss> host;  // By second.
 };
 
 // Some of the seconds in which a model had requests.
@@ -23,7 +25,9 @@ struct Period {
   Span span;
   std::map<std::string, Duration> neighbours_busy;
   int replans = 0;  // In those seconds, or just before.
+  HostLoss host;
 
+  HostLoss mean_host_loss() const { return host.per(seconds); }
   double rate() const;
   double busy_part(const std::string& neighbour) const;
   double neighbours_part() const;

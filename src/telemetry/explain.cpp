@@ -28,7 +28,11 @@ std::set<std::string> neighbours_of(const std::string& name, const Plan& plan) {
 Evidence evidence_on(const InferenceServer& server, Endpoint& endpoint) {
   const PlanState plan = server.plan();
   const Time now = clock_now();
-  Evidence evidence{endpoint.spec().slo_ms, endpoint.stats().history(now), {}, plan.moved_at};
+  Evidence evidence{endpoint.spec().slo_ms,
+                    endpoint.stats().history(now),
+                    {},
+                    plan.moved_at,
+                    server.host_load().seconds()};
   for (const std::string& name : neighbours_of(endpoint.spec().name, plan.current.plan)) {
     const Lookup neighbour = server.catalog().find(name);
     if (neighbour.endpoint) evidence.neighbours[name] = neighbour.endpoint->stats().history(now);
@@ -45,10 +49,11 @@ Json to_json(const Means& means) {
 
 Json to_json(const Period& period) {
   const Means means(period.span.served);
-  Json json = {{"seconds", period.seconds},      {"requests", period.span.requests()},
-               {"rate", period.rate()},          {"p99_ms", period.span.p99_ms()},
-               {"batch_rows", means.batch_rows}, {"neighbours_busy", period.neighbours_part()},
-               {"replans", period.replans}};
+  Json json = {
+      {"seconds", period.seconds},      {"requests", period.span.requests()},
+      {"rate", period.rate()},          {"p99_ms", period.span.p99_ms()},
+      {"batch_rows", means.batch_rows}, {"neighbours_busy", period.neighbours_part()},
+      {"replans", period.replans},      {"other_programs_cores", period.mean_host_loss().others_s}};
   json.update(to_json(means));
   return json;
 }

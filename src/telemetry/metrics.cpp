@@ -1,3 +1,4 @@
+#include "server/host_load.h"
 #include "server/runtime_snapshot.h"
 #include "telemetry/metric_page.h"
 #include "telemetry/reports.h"
@@ -110,6 +111,18 @@ void add_workers(MetricPage& page, const WorkerReport& report) {
   }
 }
 
+void add_host(MetricPage& page, const InferenceServer& server) {
+  const HostLoss loss = server.host_load().total();
+  page.gauge("real_time_priority", "Whether the server was granted real-time priority.", {},
+             server.has_real_time_priority());
+  page.counter("other_programs_cpu_seconds_total",
+               "Time that ungoverned programs took from the server's cores.", {}, loss.others_s);
+  page.counter("stolen_cpu_seconds_total", "Time that a hypervisor took from the server's cores.",
+               {}, loss.stolen_s);
+  page.counter("throttled_periods_total", "Periods in which a CPU quota stopped the server.", {},
+               loss.throttled_periods);
+}
+
 }  // namespace
 
 std::string prometheus_metrics(const InferenceServer& server) {
@@ -124,6 +137,7 @@ std::string prometheus_metrics(const InferenceServer& server) {
   }
   add_scheduler(page, server.snapshot(), server.config());
   add_workers(page, server.workers());
+  add_host(page, server);
   page.counter("job_evictions_total", "Jobs evicted.", {}, server.evictions());
   for (const JobStatus& job : server.jobs()) {
     // Prometheus sets a label named `job` itself.

@@ -1,6 +1,7 @@
 
 #include "config/plan_json.h"
 #include "device/gpus.h"
+#include "server/host_load.h"
 #include "server/jobs/job_json.h"
 #include "server/jobs/job_settings.h"
 #include "server/runtime_snapshot.h"
@@ -69,16 +70,50 @@ Json devices_json(const InferenceServer& server, const RuntimeSnapshot& snapshot
     devices.push_back({{"device", index},
                        {"kind", device_kind_names()[static_cast<int>(device.spec.kind)]},
                        {"units", device.spec.units},
-                       {"cores", device.cores},
+                       {"cores", device.quota ? device.cpus_of(0, 1) : device.cores},
                        {"slices", Json::array()},
                        {"governor", governor_json(snapshot.devices[index], device)}});
     if (device.spec.kind == DeviceKind::kCuda) devices.back()["gpu"] = gpu_json(device);
+    if (device.spec.kind == DeviceKind::kCpu) devices.back()["pinned"] = !device.quota;
   }
   const Json planned = plan_to_json(plan);
   for (size_t i = 0; i < plan.devices.size(); ++i) {
     devices[plan.devices[i].device]["slices"] = planned["devices"][i]["slices"];
   }
   return devices;
+}
+
+// These are no `warnings`, which are the server's own problems.
+Json host_json(const InferenceServer& server) {
+  const HostLoss loss = server.host_load().recent();
+  Json notes = Json::array();
+  if (loss.others_s >= HostLoad::kNotableCores) {
+    notes.push_back(fmt::format(
+        "other programs are taking {:.1f} of the server's cores; start them with `cotenant run`, "
+        "or keep them on other cores",
+        loss.others_s));
+  }
+  if (loss.stolen_s >= HostLoad::kNotableCores) {
+    notes.push_back(fmt::format(
+        "the hypervisor is giving {:.1f} of the server's cores to other machines", loss.stolen_s));
+  }
+  if (loss.throttled_periods > 0) {
+    notes.push_back(fmt::format(
+        "the CPU quota is stopping the server {:.1f} times a second; raise it, or run less in its "
+        "cgroup",
+        loss.throttled_periods));
+  }
+  if (!server.has_real_time_priority()) {
+    notes.push_back(
+        "real-time priority was not granted, so requests and pauses can wait milliseconds behind "
+        "jobs; start the server and `cotenant run` at the default priority, with CAP_SYS_NICE or "
+        "`ulimit -r 1`");
+  }
+  return {{"real_time", server.has_real_time_priority()},
+          {"other_programs_cores", loss.others_s},
+          {"stolen_cores", loss.stolen_s},
+          {"throttled_per_s", loss.throttled_periods},
+          {"notes", notes}};
 }
 
 Json workers_json(const WorkerReport& report) {
@@ -131,6 +166,7 @@ std::string status_json(const InferenceServer& server) {
                  {"models", Json::object()},
                  {"devices", devices_json(server, snapshot, plan.current.plan)},
                  {"workers", workers_json(workers)},
+                 {"host", host_json(server)},
                  {"replans", plan.moves},
                  {"policy", training_policy_names()[static_cast<int>(policy)]},
                  {"jobs", Json::array()},

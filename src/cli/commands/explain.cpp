@@ -26,6 +26,7 @@ std::string comparison(const Json& slow, const Json& calm) {
                            {"rows in a batch", "batch_rows", 1, 1},
                            {"jobs awake, % of latency", "job_activity", 100, 0},
                            {"other models busy, %", "neighbours_busy", 100, 0},
+                           {"other programs, cores", "other_programs_cores", 1, 2},
                            {"re-plans", "replans", 1, 0}};
   std::vector<std::vector<std::string>> rows = {{"", "slow seconds", "other seconds"}};
   for (const Row& row : kRows) {

@@ -48,6 +48,9 @@ std::string model_table(const Json& models) {
 
 std::string place_of(const Json& device, int first_unit, int units) {
   if (!device.contains("gpu")) {
+    if (device.at("pinned") == false) {
+      return fmt::format("{} unpinned core{}", units, units == 1 ? "" : "s");
+    }
     const std::vector<int> cores = device.at("cores");
     return fmt::format("cores {}", fmt::join(std::span(cores).subspan(first_unit, units), ","));
   }
@@ -101,6 +104,13 @@ std::string screen(const Json& status) {
     if (device.at("governor").at("overloaded") != true) continue;
     text += fmt::format("\ndevice {} is overloaded: inference misses even with no job running\n",
                         device.at("device").dump());
+  }
+  const Json& host = status.at("host");
+  text += fmt::format("\nreal-time priority: {}; other programs: {:.2f} cores\n",
+                      host.at("real_time") == true ? "granted" : "not granted",
+                      host.at("other_programs_cores").get<double>());
+  for (const Json& note : host.at("notes")) {
+    text += fmt::format("\nnote: {}\n", printable(note.get<std::string>()));
   }
   for (const Json& warning : status.at("warnings")) {
     text += fmt::format("\nwarning: {}\n", printable(warning.get<std::string>()));

@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <atomic>
 #include <csignal>
+#include <set>
 #include <system_error>
 #include <thread>
 
@@ -14,6 +16,7 @@
 #include "job/mps/environment.h"
 #include "util/clock.h"
 #include "util/files.h"
+#include "util/mutex.h"
 #include "util/signals.h"
 
 namespace cotenant {
@@ -23,6 +26,31 @@ constexpr Duration kTimeToDie = std::chrono::seconds(5);
 
 std::atomic<bool> workers_keep_output = false;
 constexpr Duration kLookForExitEvery = std::chrono::milliseconds(1);
+
+// The workers that have not been waited for. A worker's time moves from its own clock to that of
+// this process's children when it is, so both happen under one lock.
+struct LiveWorkers {
+  // It is never destroyed, since workers may outlive main().
+  static LiveWorkers& get() {
+    static auto* workers = new LiveWorkers;
+    return *workers;
+  }
+
+  void add(pid_t pid) {
+    const MutexLock lock(mutex);
+    pids.insert(pid);
+  }
+
+  bool reap(pid_t pid, int& status) {
+    const MutexLock lock(mutex);
+    if (::waitpid(pid, &status, WNOHANG) == 0) return false;
+    pids.erase(pid);
+    return true;
+  }
+
+  Mutex mutex;
+  std::set<pid_t> pids GUARDED_BY(mutex);
+};
 
 // A process that inherits an ignored SIGCHLD is not told how its children end.
 void keep_exit_statuses() {
@@ -36,6 +64,19 @@ void keep_exit_statuses() {
 void leave_standard_output_to_workers() { workers_keep_output = true; }
 
 std::string death_by(int signal) { return "died of " + signal_name(signal); }
+
+Duration children_cpu_time() {
+  LiveWorkers& workers = LiveWorkers::get();
+  const MutexLock lock(workers.mutex);
+  rusage ended{};
+  ::getrusage(RUSAGE_CHILDREN, &ended);
+  Duration total = std::chrono::seconds(ended.ru_utime.tv_sec + ended.ru_stime.tv_sec) +
+                   std::chrono::microseconds(ended.ru_utime.tv_usec + ended.ru_stime.tv_usec);
+  for (const pid_t pid : workers.pids) {
+    if (clockid_t clock{}; ::clock_getcpuclockid(pid, &clock) == 0) total += cpu_time(clock);
+  }
+  return total;
+}
 
 WorkerChild::WorkerChild(std::vector<std::string> arguments, const std::string& gpu,
                          Descriptor socket) {
@@ -68,6 +109,7 @@ WorkerChild::WorkerChild(std::vector<std::string> arguments, const std::string& 
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&files);
   if (error != 0) throw std::system_error(error, std::generic_category(), program);
+  LiveWorkers::get().add(pid_);
 }
 
 WorkerChild::~WorkerChild() {
@@ -79,7 +121,7 @@ WorkerChild::~WorkerChild() {
 const std::optional<std::string>& WorkerChild::wait(Duration limit) {
   for (const Time end = clock_now() + limit; !ending_;) {
     int status = 0;
-    if (::waitpid(pid_, &status, WNOHANG) != 0) {
+    if (LiveWorkers::get().reap(pid_, status)) {
       ending_ = WIFSIGNALED(status) ? death_by(WTERMSIG(status))
                                     : fmt::format("exited with status {}", WEXITSTATUS(status));
     } else if (clock_now() >= end) {

@@ -14,6 +14,9 @@ namespace cotenant {
 // As WorkerChild::wait() says it.
 std::string death_by(int signal);
 
+// The processor time of this process's children so far: live workers, and all that have ended.
+Duration children_cpu_time();
+
 // The process of a worker, as its parent sees it. For the one thread that starts it, since the
 // kernel tells the worker of that thread's end as its parent's death.
 class WorkerChild {

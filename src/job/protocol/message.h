@@ -10,7 +10,7 @@ namespace cotenant::job {
 // One packet on the job socket: a verb and named fields.
 //
 //   run to server    register {protocol, name, program, command, memory, running, signal, grace_s};
-//                    usage {cpu_s, awake_s, memory, runnable}
+//                    usage {cpu_s, awake_s, memory, runnable, draw}
 //   server to run    wait {reason}; user_page, with that page, and then admit {name, os_priority,
 //                    signal, grace_s} with the job page; evict {signal, grace_s, reason}; error
 //                    {reason}

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "util/scheduling.h"
+
 namespace cotenant::job {
 namespace {
 
@@ -13,6 +15,9 @@ constexpr Duration kSharedPagesInterval = std::chrono::seconds(10);
 constexpr Duration kSharedPagesOfSleeper = std::chrono::milliseconds(100);
 // The server takes zero to mean that every process sleeps.
 constexpr double kLeastRunnable = 0.001;
+// Processor time is counted in ticks of 10 ms, so a draw needs some running time to show.
+constexpr Duration kLeastTimeForDraw = std::chrono::milliseconds(50);
+constexpr double kDrawMemory = 0.8;  // For each measurement.
 
 double reaped_cpu_s() {
   rusage used{};
@@ -53,7 +58,7 @@ uint64_t Meter::memory_of(const Descendants& descendants, size_t sleepers, uint6
   return exact;
 }
 
-void Meter::count_runnable(const Descendants& awake) {
+int Meter::count_runnable(const Descendants& awake) {
   int runnable = 0;
   bool seen_stopped = false;
   for (const Descendant& each : awake) {
@@ -63,11 +68,22 @@ void Meter::count_runnable(const Descendants& awake) {
     }
   }
   if (!seen_stopped || runnable > 0) runnable_ += (runnable - runnable_) / 4;
+  return runnable;
+}
+
+// The draw rises at once and falls slowly. Runnable threads count too, because a job that a quota
+// throttles uses less processor time than it is trying to.
+void Meter::measure_draw(double cpu_s, int runnable, Duration time_running) {
+  if (time_running - time_running_ >= kLeastTimeForDraw) {
+    const double ran_s = to_seconds(time_running - std::exchange(time_running_, time_running));
+    draw_ = std::max(kDrawMemory * draw_, (cpu_s - std::exchange(cpu_s_, cpu_s)) / ran_s);
+  }
+  draw_ = std::min(std::max<double>(draw_, runnable), static_cast<double>(allowed_cores().size()));
 }
 
 Message Meter::measure(const Tree& tree, const Descendants& awake, bool is_running,
                        Duration time_running, Time now) {
-  if (is_running) count_runnable(awake);
+  const int runnable = is_running ? count_runnable(awake) : 0;
   for (const Descendant& each : tree.those_run_after(std::exchange(measured_at_, now))) {
     usage_[each.process->pid()] = {each.process->stat().value_or(ProcessStat{}).cpu_s,
                                    each.process->unreclaimable_bytes()};
@@ -78,12 +94,14 @@ Message Meter::measure(const Tree& tree, const Descendants& awake, bool is_runni
     total.cpu_s += usage.cpu_s;
     total.resident += usage.resident;
   }
+  measure_draw(total.cpu_s, runnable, time_running);
   const size_t sleepers =
       tree.descendants().size() - std::min(tree.descendants().size(), awake.size());
   return {"usage",
           {{"cpu_s", std::to_string(total.cpu_s)},
            {"awake_s", std::to_string(to_seconds(time_running))},
            {"memory", std::to_string(memory_of(tree.descendants(), sleepers, total.resident, now))},
+           {"draw", std::to_string(draw_)},
            {"runnable", std::to_string(awake.empty() ? 0 : std::max(runnable_, kLeastRunnable))}}};
 }
 

@@ -25,7 +25,8 @@ class Meter {
     uint64_t resident = 0;
   };
 
-  void count_runnable(const Descendants& awake);
+  int count_runnable(const Descendants& awake);
+  void measure_draw(double cpu_s, int runnable, Duration time_running);
   uint64_t memory_of(const Descendants& descendants, size_t sleepers, uint64_t resident, Time now);
 
   uint64_t memory_limit_;
@@ -35,6 +36,9 @@ class Meter {
   uint64_t resident_then_ = 0;
   Time shared_pages_seen_{0};
   double runnable_ = 1;
+  double draw_ = 0;
+  double cpu_s_ = 0;  // These two are from when the draw was last measured.
+  Duration time_running_{0};
 };
 
 }  // namespace cotenant::job

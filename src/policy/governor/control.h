@@ -17,6 +17,7 @@ enum class Reason {
   kAllowanceSpent,
   kDeadlineAtRisk,
   kOverloaded,
+  kQuotaSpent,
   kForcedTurn,
   kProfiling,
   kIteration,
@@ -86,6 +87,9 @@ class Control {
   virtual void on_new_jobs(Time /*now*/) {}
 
   virtual void on_sharing(const Sharing& /*sharing*/, Time /*now*/) {}
+
+  // Neither jobs nor inference are on particular units, so every slice feels every job.
+  virtual void on_unpinned(Time /*now*/) {}
 
   // How many units the jobs keep busy while they are awake.
   virtual void on_job_usage(double /*units*/, Time /*now*/) {}

@@ -21,6 +21,7 @@ constexpr std::array<ReasonText, kReasonCount> kReasons = {{
     {"allowance_spent", "inference is running"},
     {"deadline_at_risk", "a deadline is at risk"},
     {"overloaded", "inference is overloaded, and misses even with jobs paused"},
+    {"quota_spent", "the rest of the CPU quota is kept for inference"},
     {"forced_turn", "a short turn after a long pause"},
     {"profiling", "a model is being loaded or profiled"},
     {"iteration", "running between sleeps"},
@@ -73,6 +74,7 @@ Governor::Governor(const GovernorSettings& settings, int units, Time now)
       last_turn_(now) {}
 
 void Governor::on_layout(const DeviceView& view, Time now) {
+  slice_units_ = view.slice_units;
   busy_.assign(view.slice_units.size(), false);
   control_->on_layout(view, now);
 }
@@ -89,6 +91,15 @@ void Governor::set_job_count(int count, Time now) {
   control_->on_new_jobs(now);
 }
 
+void Governor::share_quota(CpuQuota quota, double jobs, double server, Time now) {
+  if (!quota_) {
+    quota_.emplace(quota, settings_.pause_delay, now);
+    settings_.share_is_placed = false;
+    control_->on_unpinned(now);
+  }
+  quota_->set_draws(jobs, server, now);
+}
+
 bool Governor::reaches(int first_unit, int units) const {
   return !settings_.share_is_placed || first_unit + units > units_ - decision_.share;
 }
@@ -100,6 +111,17 @@ Duration Governor::time_awake(Time now) const {
 
 Duration Governor::time_asleep(Time now) const {
   return asleep_ + (decision_.paused ? now - decided_at_ : Duration::zero());
+}
+
+// The units outside the jobs' share count as busy, which is all that holds jobs to that share.
+void Governor::keep_within_quota(Decision& next, Time now) {
+  int busy_units = 0;
+  for (size_t slice = 0; slice < busy_.size(); ++slice) {
+    if (busy_[slice]) busy_units += slice_units_[slice];
+  }
+  if (!quota_->is_spent(std::max(busy_units, units_ - next.share), now) || next.paused) return;
+  next.paused = true;
+  next.reason = Reason::kQuotaSpent;
 }
 
 // Running time is added up, since gaps too short to do anything in are no turn.
@@ -140,11 +162,16 @@ const Decision& Governor::decide(Time now) {
       next.paused = true;
       next.reason = Reason::kTimeIsolation;
     }
+    if (quota_ && settings_.policy != TrainingPolicy::kUncontrolled) keep_within_quota(next, now);
     if (profiling_) {
       next.paused = true;
       next.reason = Reason::kProfiling;
     }
     grant_turn_if_starved(next, now);
+  }
+  if (quota_ && settings_.policy != TrainingPolicy::kUncontrolled) {
+    quota_->set_jobs_awake(has_jobs() && !next.paused, now);
+    if (has_jobs()) next.wake = std::min(next.wake, quota_->next_change());
   }
   if (next.reason != decision_.reason) ++decisions_[static_cast<int>(next.reason)];
   if (next.share != decision_.share && decision_.reason != Reason::kNoJobs) ++share_changes_;

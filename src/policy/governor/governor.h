@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "policy/governor/control.h"
+#include "policy/governor/quota.h"
 #include "policy/governor/settings.h"
 
 namespace cotenant {
@@ -14,7 +15,7 @@ int share_in_units(double fraction, int units);
 
 // Decides whether one device's jobs run, and on how many units. The chosen policy does the
 // steering. What holds under every policy is here: jobs get a turn in every `max_pause`, they sleep
-// while the device is being profiled, and every decision is counted.
+// while the device is being profiled or a CPU quota is spent, and every decision is counted.
 class Governor {
  public:
   Governor(const GovernorSettings& settings, int units, Time now);
@@ -34,6 +35,11 @@ class Governor {
   void set_job_count(int count, Time now);
   void set_sharing(const Sharing& sharing, Time now);
   void on_job_usage(double units, Time now) { control_->on_job_usage(units, now); }
+
+  // The device is a CPU quota's worth of cores, and nothing on it is pinned. The other arguments
+  // are those of QuotaBudget::set_draws().
+  void share_quota(CpuQuota quota, double jobs, double server, Time now);
+
   void hold_for_profiling(bool held) { profiling_ = held; }
 
   // Whether another server is running a request of ours on this device. It is on no slice and its
@@ -59,13 +65,16 @@ class Governor {
   uint64_t share_changes() const { return share_changes_; }
 
  private:
+  void keep_within_quota(Decision& next, Time now);
   void grant_turn_if_starved(Decision& next, Time now);
 
   GovernorSettings settings_;
   int units_;
   std::unique_ptr<Control> control_;
   int job_count_ = 0;
+  std::vector<int> slice_units_;
   std::vector<bool> busy_;  // By slice.
+  std::optional<QuotaBudget> quota_;
   bool only_when_idle_ = false;
   bool profiling_ = false;
   bool forwarded_work_ = false;

@@ -46,6 +46,8 @@ void ShareTuner::on_sharing(const Sharing& sharing, Time now) {
   start_period(now);
 }
 
+void ShareTuner::keep_whole(Time now) { on_sharing({.share = units_}, now); }
+
 void ShareTuner::on_layout(const std::vector<int>& slice_units, Time now) {
   const std::vector<int> before = std::exchange(slice_ends_, slice_units);
   std::partial_sum(slice_ends_.begin(), slice_ends_.end(), slice_ends_.begin());

@@ -24,6 +24,9 @@ class ShareTuner {
   void on_sharing(const Sharing& sharing, Time now);
   void on_job_usage(double units, Time now);
 
+  // From now on the share is all of the device.
+  void keep_whole(Time now);
+
   // From now on, the last slice that wants a pause is `last_pausing`, or none if that is -1.
   // Returns whether the share changed.
   bool update(int last_pausing, Time now);

@@ -20,6 +20,7 @@ class SloControl : public Control {
   void on_layout(const DeviceView& view, Time now) override;
   void on_new_jobs(Time now) override;
   void on_sharing(const Sharing& sharing, Time now) override;
+  void on_unpinned(Time now) override { share_.keep_whole(now); }
   void on_job_usage(double units, Time now) override { share_.on_job_usage(units, now); }
   void on_slice(int slice, bool busy, Time safe_until, Time now) override;
   void on_batch(const BatchReport& batch, Time now) override;

@@ -54,6 +54,7 @@ class JobController::State {
   void on(const job_event::Ended& event);
   void on(const job_event::Commanded& event);
   void on(const job_event::HostMemoryRead& event);
+  void on(const job_event::ServerCpuRead& event) { steering.on_server_cpu(event.used, now_); }
   void on(const job_event::GpuMemoryRead& event);
   void on(const job_event::GovernorDecided& event);
   void on(const job_event::RoomNeeded& event);
@@ -150,6 +151,7 @@ void JobController::State::on(const job_event::Reported& event) {
   job->awake_s = event.awake_s;
   job->cpu_s = event.cpu_s;
   job->memory = event.memory;
+  job->draw = event.draw;
   job->claim.runnable = event.runnable;
   if (job->is_dormant() != was_dormant) steering.on_jobs_changed();
   note_starvation(*job, now_);
@@ -305,6 +307,7 @@ uint64_t JobController::memory_for_jobs(const job_event::HostMemoryRead& host) c
 
 void tell_governor(Governor& governor, const job_action::TellGovernor& news, Time now) {
   if (news.sharing) governor.set_sharing(*news.sharing, now);
+  if (news.quota) governor.share_quota(*news.quota, news.jobs_draw, news.server_draw, now);
   governor.set_job_count(news.jobs, now);
   if (news.jobs > 0) governor.on_job_usage(news.runnable, now);
 }

@@ -9,6 +9,7 @@
 
 #include "policy/fair_share.h"
 #include "policy/governor/control.h"
+#include "policy/governor/quota.h"
 
 // What goes into a JobController, and what comes out. All are plain values.
 namespace cotenant {
@@ -77,6 +78,7 @@ struct Reported {
   double cpu_s = 0;
   double awake_s = 0;  // The time for which it has not been paused.
   std::optional<GpuReport> gpu;
+  double draw = 0;  // The most cores that it has lately kept busy while awake.
 };
 
 struct Ended {
@@ -97,6 +99,11 @@ struct Commanded {
 struct HostMemoryRead {
   uint64_t total = 0;  // Zero if the reading failed.
   uint64_t available = 0;
+};
+
+// The processor time of the server's own process so far. It comes with each HostMemoryRead.
+struct ServerCpuRead {
+  Duration used{0};
 };
 
 // Where there are GPUs, the driver sends one a few times a second while there are jobs, and soon
@@ -140,9 +147,9 @@ struct Timer {};
 
 using JobEvent =
     std::variant<job_event::Registered, job_event::Reported, job_event::Ended, job_event::Commanded,
-                 job_event::HostMemoryRead, job_event::GpuMemoryRead, job_event::GovernorDecided,
-                 job_event::RoomNeeded, job_event::RoomReleased, job_event::GpuFaulted,
-                 job_event::Timer>;
+                 job_event::HostMemoryRead, job_event::ServerCpuRead, job_event::GpuMemoryRead,
+                 job_event::GovernorDecided, job_event::RoomNeeded, job_event::RoomReleased,
+                 job_event::GpuFaulted, job_event::Timer>;
 
 // A job is paused while it is held, or waits for its turn, or the governor of any device in
 // `governed_by` says so. Governors' pauses are too frequent to pass through the controller.
@@ -223,6 +230,11 @@ struct TellGovernor {
   int jobs = 0;
   double runnable = 0;
   std::optional<Sharing> sharing;  // Only for a GPU.
+
+  // See Governor::share_quota().
+  std::optional<CpuQuota> quota;
+  double jobs_draw = 0;
+  double server_draw = 0;
 };
 
 // Asks for a GpuMemoryRead that is taken from now on.

@@ -62,6 +62,7 @@ struct JobRecord {
   // From its reports.
   JobClaim claim;
   uint64_t memory = 0;
+  double draw = 0;
   double cpu_s = 0;
   double awake_s = 0;
   double sleep = 0;  // The recent fraction of its time for which it was paused.

@@ -5,14 +5,16 @@
 #include <string>
 #include <vector>
 
+#include "policy/governor/quota.h"
 #include "policy/governor/settings.h"
 
 namespace cotenant {
 
 struct JobDevice {
   int units = 1;
-  std::string uuid;        // Of a GPU. Empty for a set of cores.
-  std::string why_no_mps;  // Why no job on this GPU can have MPS. Empty if they can.
+  std::string uuid;               // Of a GPU. Empty for a set of cores.
+  std::string why_no_mps;         // Why no job on this GPU can have MPS. Empty if they can.
+  std::optional<CpuQuota> quota;  // Set for cores that are not pinned.
 
   bool is_gpu() const { return !uuid.empty(); }
 };

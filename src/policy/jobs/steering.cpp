@@ -73,6 +73,15 @@ void Steering::regroup() {
   }
 }
 
+void Steering::on_server_cpu(Duration used, Time now) {
+  if (server_read_at_) {
+    if (now - *server_read_at_ < settings_.tick) return;
+    server_draw_ = to_ms(used - server_used_) / to_ms(now - *server_read_at_);
+  }
+  server_used_ = used;
+  server_read_at_ = now;
+}
+
 void Steering::tell_governors(JobActions& actions) {
   if (must_regroup_) regroup();
   for (int device = 0; device < std::ssize(states_); ++device) {
@@ -83,7 +92,12 @@ void Steering::tell_governors(JobActions& actions) {
       news.runnable = settings_.devices[device].units;
       news.sharing = sharing_of(device);
     } else {
-      for (const JobRecord* job : state.runners) news.runnable += job->claim.runnable;
+      news.quota = settings_.devices[device].quota;
+      news.server_draw = server_draw_;
+      for (const JobRecord* job : state.runners) {
+        news.runnable += job->claim.runnable;
+        if (!job->orders.waits_for_turn) news.jobs_draw += job->draw;
+      }
     }
     if (!std::exchange(state.is_awaited, true)) ++awaited_;
     actions.emplace_back(news);

@@ -15,6 +15,7 @@ class Steering {
   // After an end, tell_governors() must come before give_orders().
   void on_jobs_changed() { must_regroup_ = true; }
 
+  void on_server_cpu(Duration used, Time now);
   void tell_governors(JobActions& actions);
   void on_decided(const job_event::GovernorDecided& event);
 
@@ -58,6 +59,9 @@ class Steering {
   JobRecords& jobs_;
   std::vector<DeviceState> states_;
   std::vector<JobRecord*> runners_;  // Of all devices.
+  Duration server_used_{0};
+  std::optional<Time> server_read_at_;
+  double server_draw_ = 0;  // In cores.
   int awaited_ = 0;
   bool must_regroup_ = false;
   bool affects_all_jobs_ = false;  // Something has changed since orders were last given.

@@ -32,7 +32,8 @@ JobSettings job_settings(const Config& config) {
                        .stop_signal = training.stop_signal,
                        .grace = training.grace};
   for (const DeviceConfig& device : config.devices) {
-    settings.devices.push_back({device.spec.units, device.gpu.uuid, why_server_lacks_mps(device)});
+    settings.devices.push_back(
+        {device.spec.units, device.gpu.uuid, why_server_lacks_mps(device), device.quota});
   }
   return settings;
 }

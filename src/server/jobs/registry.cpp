@@ -96,6 +96,7 @@ Time JobRegistry::advance(const std::vector<JobId>& readable) {
   if (gpu_watch_) take_gpu_reading();
   if (!connections_.empty() && now >= next_host_reading_) {
     next_host_reading_ = now + kBetweenHostReadings;
+    step(job_event::ServerCpuRead{cpu_time(CLOCK_PROCESS_CPUTIME_ID)});
     step(read_host_memory());
   }
   step(job_event::Timer{});
@@ -312,9 +313,8 @@ void JobRegistry::carry_out(const job_action::SetOrders& action) {
   if (connection == nullptr || !connection->page) return;
   const JobOrders& orders = action.orders;
   if (orders.units.count > 0) {
-    const DeviceConfig& device = config_.devices[orders.device];
-    const auto first = device.cores.end() - (device.spec.units - orders.units.first);
-    connection->page->set_cores({first, first + orders.units.count});
+    connection->page->set_cores(
+        config_.devices[orders.device].cpus_of(orders.units.first, orders.units.count));
   }
   connection->page->set_in_flight(orders.in_flight);
   connection->page->set_orders(orders.governed_by, {orders.waits_for_turn, orders.held});

@@ -76,7 +76,8 @@ job_event::Reported report_from(const job::Message& usage, JobId job) {
                             .memory = static_cast<uint64_t>(usage.bounded("memory", 0x1p50)),
                             .runnable = usage.bounded("runnable", 1e6),
                             .cpu_s = usage.bounded("cpu_s", 1e12),
-                            .awake_s = usage.bounded("awake_s", 1e12)};
+                            .awake_s = usage.bounded("awake_s", 1e12),
+                            .draw = usage.bounded("draw", 1e6)};
   if (!usage.has("launches")) return event;
   event.gpu = GpuReport{
       .percent = static_cast<int>(usage.bounded("percent", 100)),

@@ -88,6 +88,7 @@ struct cotenant_opening {
   struct cotenant_tensors sampled_inputs;
 
   // On a CPU a batch runs on its caller's thread, helped by one thread pinned to each of these.
+  // If they are negative, the threads are not pinned.
   const int32_t* helper_cores;
   size_t helpers;
 

@@ -45,7 +45,9 @@ struct Server {
   }
 
   std::filesystem::path folder = new_folder();
-  Config config{.devices = {{.spec = {.kind = DeviceKind::kCpu, .units = 1}, .cores = {0}}}};
+  Config config{.devices = {{.spec = {.kind = DeviceKind::kCpu, .units = 1},
+                             .cores = {0},
+                             .cpu_units = {{{0}, {0}}}}}};
   IdleNode node;
   PauseSwitch pauses{1};
   JobRegistry registry{folder / "socket", config, node, pauses};

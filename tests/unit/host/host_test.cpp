@@ -20,7 +20,7 @@ TEST(Host, TheTightestVersion2AncestorSetsQuotaAndMemory) {
   root.write("sys/fs/cgroup/pods/memory.max", "1000\n");
   root.write("sys/fs/cgroup/pods/memory.current", "700\n");
   root.write("sys/fs/cgroup/pods/memory.stat", "anon 500\ninactive_file 200\n");
-  EXPECT_EQ(cpu_quota(root.path()), 1.5);
+  EXPECT_EQ(cpu_quota(root.path())->cores, 1.5);
   EXPECT_EQ(host_memory(root.path()).total, 1000U);
   EXPECT_EQ(host_memory(root.path()).available, 500U);
 }
@@ -54,7 +54,19 @@ TEST(Host, AVersion1ContainerSeesItsQuotaAtTheMountsRoot) {
   root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
   EXPECT_FALSE(cpu_quota(root.path()));
   root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "200000\n");
-  EXPECT_EQ(cpu_quota(root.path()), 2);
+  EXPECT_EQ(cpu_quota(root.path())->cores, 2);
+  EXPECT_EQ(cpu_quota(root.path())->period, std::chrono::milliseconds(100));
+  root.write("sys/fs/cgroup/cpu/cpu.stat", "nr_periods 9\nnr_throttled 4\nthrottled_time 77\n");
+  EXPECT_EQ(throttled_periods(root.path()), 4U);
+}
+
+TEST(Host, TimesAreThoseOfTheCpusAskedFor) {
+  const ScratchFolder root;
+  root.write("proc/stat",
+             "cpu  900 900 900 900 0 0 0 900 0 0\ncpu0 500 0 0 9 0 0 0 7 0 0\n"
+             "cpu1 100 200 300 9 9 9 9 50 0 0\nintr 1\n");
+  EXPECT_EQ(cpu_times({1}, root.path()).busy, std::chrono::seconds(6));
+  EXPECT_EQ(cpu_times({1}, root.path()).stolen, std::chrono::milliseconds(500));
 }
 
 }  // namespace

@@ -45,6 +45,15 @@ std::vector<std::string> kinds(const Evidence& evidence) {
   return found;
 }
 
+TEST(Diagnosis, NamesWhatTookTheCores) {
+  Evidence evidence = after_calm({.computing = 60ms});
+  evidence.slo_ms.reset();
+  for (const Time second : {20s, 21s, 22s}) evidence.host[second] = {.others_s = 1};
+  EXPECT_THAT(kinds(evidence), ElementsAre("other_programs"));
+  evidence.host[21s] = {.stolen_s = 1, .throttled_periods = 3};
+  EXPECT_THAT(kinds(evidence), ElementsAre("other_programs", "stolen", "throttled"));
+}
+
 TEST(Diagnosis, FindsNothingInSteadyTraffic) {
   EXPECT_THAT(kinds(after_calm({})), ElementsAre());
   EXPECT_THAT(kinds({}), ElementsAre());

@@ -30,6 +30,7 @@ Ort::SessionOptions options_for(const cotenant_opening& opening) {
   options.AddConfigEntry("session.force_spinning_stop", "1");
   std::string affinities;
   for (const int32_t core : helper_cores) {
+    if (core < 0) continue;
     affinities +=
         fmt::format("{}{}", affinities.empty() ? "" : ";", core + 1);  // They count from 1.
   }

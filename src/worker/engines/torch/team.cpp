@@ -35,14 +35,15 @@ void take_seat(void* helper_cores) {
   const int number = open_mp().thread_number();
   if (number == 0) return;
   const int32_t core = static_cast<const int32_t*>(helper_cores)[number - 1];
-  thread_local int32_t seat = -1;
+  thread_local int32_t seat = INT32_MIN;
   if (seat == core) return;
   seat = core;
+  ::prctl(PR_SET_NAME, "torch-helper");
+  if (core < 0) return;
   cpu_set_t set;
   CPU_ZERO(&set);
   CPU_SET(core, &set);
   ::sched_setaffinity(0, sizeof set, &set);
-  ::prctl(PR_SET_NAME, "torch-helper");
 }
 
 // Its helpers would inherit that, and LLVM's library hands them on to other teams when it ends.
@@ -69,7 +70,7 @@ Team::Team(std::span<const int32_t> helper_cores) {
 
   // GNU's library ends the threads that an operator has no use for. Those that replace them inherit
   // the caller's cores, until the next batch seats them.
-  if (::sched_getaffinity(0, sizeof own_cores_, &own_cores_) == 0) {
+  if (helper_cores.front() >= 0 && ::sched_getaffinity(0, sizeof own_cores_, &own_cores_) == 0) {
     cpu_set_t all = own_cores_;
     for (const int32_t core : helper_cores) CPU_SET(core, &all);
     widened_ = ::sched_setaffinity(0, sizeof all, &all) == 0;
