@@ -24,6 +24,7 @@ int main(int argc, char** argv) {
                        {"speed", speed},
                        {"testbed", testbed},
                        {"bursts", bursts},
+                       {"slices", slices},
                        {"guarantee", guarantee}},
                       argc, argv);
 }

@@ -12,6 +12,7 @@ void queueing_theory();
 void speed();
 void testbed();
 void bursts();
+void slices();
 void guarantee();
 
 // Models that take turns on one whole device.

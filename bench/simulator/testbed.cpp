@@ -101,7 +101,7 @@ Record run_gpucolo(const GovernorSettings& settings, const sim::DeviceModel& dev
                    uint64_t seed) {
   Record record(seed);
   Governor governor(settings, kUnits, Time(0));
-  governor.on_layout({{kUnits}, {{0, {.set_point_ms = kSetPointMs}}}}, Time(0));
+  governor.on_layout({{{.units = kUnits}}, {{0, {.set_point_ms = kSetPointMs}}}}, Time(0));
   governor.set_job_count(1, Time(0));
   int units = governor.decide(Time(0)).share;
   Time restarted_by{0};

@@ -187,8 +187,8 @@ Scatter::Scatter(const std::vector<Timing>& timings) {
 }
 
 double front_process_ms(const Model& model, const DeviceConfig& device, int rows, size_t bytes) {
-  if (device.spec.kind != DeviceKind::kCpu || device.cores.size() < allowed_cores().size())
-    return 0;
+  const bool has_other_cpus = !device.quota && device.cores.size() < allowed_cores().size();
+  if (device.spec.kind != DeviceKind::kCpu || has_other_cpus) return 0;
   const double request_rows = std::max(mean_rows(model.sampled_requests()), 1.0);
   return kFrontMsPerRequest * std::max(rows / request_rows, 1.0) +
          kFrontMsPerMiB * static_cast<double>(bytes) / (1 << 20);

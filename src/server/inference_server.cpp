@@ -22,7 +22,7 @@ struct InferenceServer::Parts {
       : config(std::move(given)),
         options(std::move(chosen)),
         sources(options.sources),
-        pauses(config.devices.size()),
+        pauses(config.devices),
         runtime(config, pauses, std::bind_front(&Parts::start_stream, this)),
         driver(config, sources, runtime, catalog, job_hooks()) {
     streams.start("overruns", [this] { serve_overruns(runtime); });

@@ -62,10 +62,11 @@ Runtime::~Runtime() {
 void Runtime::govern(int device, Time now) {
   const Decision& decision = scheduler_.governor(device).decide(now);
   DeviceState& state = devices_[device];
-  if (decision.paused != state.paused) {
-    pauses_.set_paused(device, decision.paused);
+  if (decision.paused != state.paused || decision.vacated != state.vacated) {
+    pauses_.set_orders(device, decision.paused, decision.vacated);
+    if (decision.paused && !state.paused) state.paused_at = now;
     state.paused = decision.paused;
-    if (decision.paused) state.paused_at = now;
+    state.vacated = decision.vacated;
   }
   wake_by(std::min(decision.wake, scheduler_.gathering_ends(device)));
 }

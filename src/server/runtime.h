@@ -118,6 +118,7 @@ class Runtime {
  private:
   struct DeviceState {
     bool paused = false;
+    UnitSet vacated;
     Time paused_at{0};
     int holds = 0;
     int forwarded = 0;

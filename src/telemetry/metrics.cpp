@@ -59,10 +59,12 @@ void add_governor(MetricPage& page, const RuntimeSnapshot::Device& governor, int
   page.gauge("governor_paused", "Whether jobs are paused now.", device, governor.decision.paused);
   page.gauge("governor_share_ratio", "The jobs' fraction of the device.", device,
              1.0 * governor.decision.share / units);
-  page.gauge("governor_allowance_seconds", "How long jobs may run in a slice's busy period.",
+  page.gauge("governor_allowance_seconds", "How long jobs may run in a stream's busy period.",
              device, to_seconds(state.allowance));
   page.gauge("governor_slowdown_ratio", "How much jobs are found to slow a batch.", device,
              state.slowdown);
+  page.gauge("governor_remote_slowdown_ratio", "The same, for jobs on other cores only.", device,
+             state.remote_slowdown);
   page.gauge("governor_overloaded", "Whether inference misses with jobs paused.", device,
              state.overloaded);
   page.gauge("governor_iteration_sleep_seconds", "gpucolo: the sleep after each iteration.", device,

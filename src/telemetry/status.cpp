@@ -42,6 +42,7 @@ Json governor_json(const RuntimeSnapshot::Device& governor, const DeviceConfig& 
           {"reason", name_of(decision.reason)},
           {"allowance_ms", to_ms(state.allowance)},
           {"slowdown", state.slowdown},
+          {"remote_slowdown", state.remote_slowdown},
           {"overloaded", state.overloaded},
           {"awake_s", to_seconds(governor.awake)},
           {"asleep_s", to_seconds(governor.asleep)},

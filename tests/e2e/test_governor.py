@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from serving import CORES, ONE_STREAM, blocked, metric, needs_two_cores
+from serving import CORES, ONE_STREAM, blocked, metric, needs_two_cores, spin_for
 from watching import cpu_seconds
 
 from harness.colocation import TRAIN
@@ -97,6 +97,34 @@ os.write(1, b"%d\\n" % os.getpid())
 while True:
     pass
 """
+CLIENT = """
+import json, sys, urllib.request
+turns = {"name": "turns", "datatype": "INT64", "shape": [1], "data": [int(sys.argv[2])]}
+body = json.dumps({"inputs": [turns]}).encode()
+urllib.request.urlopen(sys.argv[1] + "/v2/models/spin/infer", body)
+"""
+
+
+@needs_two_cores
+def test_a_job_leaves_a_busy_slices_core_and_runs_on_the_other(serve, spawn):
+    devices = [{"kind": "cpu", "cores": CORES[:2], "slice_sizes": [1]}]
+    server = serve(
+        "spin", devices=devices, planning={"replan": False}, training={"os_priority": False}
+    )
+    inputs = spin_for(server, 60)
+    job = spawn(server.run_command(sys.executable, "-S", "-c", SPINNERS, 3), stdout=subprocess.PIPE)
+    workers = [int(job.stdout.readline()) for _ in range(3)]
+    client = spawn([sys.executable, "-c", CLIENT, server.url, int(inputs["turns"][0])])
+
+    def cores():
+        return {frozenset(os.sched_getaffinity(pid)) for pid in workers}
+
+    wait_until(lambda: [len(each) for each in cores()] == [1], "the job to leave one core")
+    before = sum(map(cpu_seconds, workers))
+    wait_until(lambda: sum(map(cpu_seconds, workers)) > before + 0.2, "the job to run on")
+    assert server.status()["devices"][0]["governor"]["reason"] == "off_busy_cores"
+    client.kill()
+    wait_until(lambda: cores() == {frozenset(CORES[:2])}, "the job to get both cores back")
 
 
 @pytest.mark.parametrize("cores", [1, pytest.param(2, marks=needs_two_cores)])

@@ -24,6 +24,7 @@ struct UserPageLayout {
   std::atomic<uint32_t> sequence;  // The futex, for changes to either page.
   std::atomic<uint32_t> renewals;
   SharedBits paused_devices;
+  SharedBits vacated_cpus;
 };
 
 // Of the futex's 32 wake bits, the lower half stand for devices and the upper half for jobs.
@@ -87,11 +88,23 @@ void UserPage::announce(uint32_t wake_bits) {
   wake_readers(*page_, wake_bits);
 }
 
-void UserPage::set_paused(int device, bool paused) {
+void UserPage::set_orders(int device, bool paused, const CpuSet& vacated) {
+  static constexpr CpuSet kOneWord(UINT64_MAX);
+  bool has_moved = false;
+  CpuSet rest = vacated;
+  for (std::atomic<uint64_t>& cpus : page_->vacated_cpus) {
+    const uint64_t bits = (rest & kOneWord).to_ullong();
+    if (cpus != bits) {
+      cpus = bits;
+      has_moved = true;
+    }
+    rest >>= 64;
+  }
   std::atomic<uint64_t>& word = page_->paused_devices.at(device / 64);
   const uint64_t bit = uint64_t{1} << (device % 64);
   const uint64_t before = paused ? word.fetch_or(bit) : word.fetch_and(~bit);
-  if (((before & bit) != 0) != paused) announce(wake_bit_of_device(device));
+  if (((before & bit) != 0) != paused || (has_moved && !paused))
+    announce(wake_bit_of_device(device));
 }
 
 void UserPage::renew_lease() { ++page_->renewals; }
@@ -147,6 +160,15 @@ std::vector<int> PageReader::cores() const {
     }
   }
   return cores;
+}
+
+CpuSet PageReader::vacated() const {
+  CpuSet cpus;
+  if (job_->devices_wake_bits == 0) return cpus;
+  for (size_t i = 0; i < user_->vacated_cpus.size(); ++i) {
+    if (const uint64_t bits = user_->vacated_cpus[i]; bits != 0) cpus |= CpuSet(bits) << (64 * i);
+  }
+  return cpus;
 }
 
 void PageReader::wait(uint32_t seen, Time deadline, bool follows_governors) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -8,10 +9,14 @@
 #include "util/time.h"
 
 // The two pages of shared memory through which the server steers a job. The user page holds the
-// governors' pauses and the lease, for all of one user's jobs, so a pause or a renewal is one write
-// however many jobs there are. The job page holds what concerns one job. Only the server can write
-// them, and nobody can change their size, so a job can neither fool nor crash another process.
+// governors' pauses, the CPUs that they have vacated, and the lease, for all of one user's jobs, so
+// a pause or a renewal is one write however many jobs there are. The job page holds what concerns
+// one job. Only the server can write them, and nobody can change their size, so a job can neither
+// fool nor crash another process.
 namespace cotenant::job {
+
+// Logical CPUs.
+using CpuSet = std::bitset<1024>;
 
 struct Orders {
   bool paused = false;  // By a governor, or because it is another job's turn.
@@ -38,7 +43,8 @@ class UserPage {
   int fd() const { return file_.get(); }
 
   // Wakes the readers that follow this device, with one system call.
-  void set_paused(int device, bool paused);
+  // `vacated` is for all devices.
+  void set_orders(int device, bool paused, const CpuSet& vacated);
   void renew_lease();
 
  private:
@@ -80,6 +86,9 @@ class PageReader {
   uint32_t renewals() const;
   Orders orders() const;
   std::vector<int> cores() const;
+
+  // The CPUs that the job must keep off for now. None while no governor governs it.
+  CpuSet vacated() const;
 
   // The work that each of the job's GPU streams may have waiting. Zero is no bound.
   Duration in_flight() const;

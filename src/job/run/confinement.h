@@ -17,6 +17,8 @@ class Confinement {
   // whether anything changed.
   bool set(const std::vector<int>& cores, bool idle_priority);
 
+  const std::vector<int>& cores() const { return cores_; }
+
   // With `reset`, every thread gets all of the job's cores. Without it, a thread that has pinned
   // itself to some of them is left alone.
   void apply(const Descendants& descendants, bool reset) const;

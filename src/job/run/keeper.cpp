@@ -30,6 +30,7 @@ constexpr Duration kTick = 250ms;
 constexpr Duration kLookForChildren = 50ms;
 constexpr Duration kWhileKilling = 5ms;
 constexpr Duration kBetweenQuietReports = 1s;
+constexpr double kSeveralThreads = 1.5;
 constexpr Duration kLeastTimeToEnd = 30s;
 // Whoever stops a container kills it when its own grace is over, and does not say when that is.
 constexpr Duration kTimeToEndAsInit = 1h;
@@ -79,6 +80,7 @@ class Keeper {
 
   void run() {
     to_run_.send({"started", {{"pid", std::to_string(leader_)}}});
+    pauser_.confine(starter_.confinement, {});
     for (bool has_alarm = false; reap() || restart();) {
       const Time now = clock_now();
       const bool tick = now >= ticked_at_ + kTick;
@@ -129,6 +131,7 @@ class Keeper {
     reported_at_ = now;
     Message usage =
         meter_.measure(tree_, sleepers_.awake(), pauser_.is_running(), pauser_.time_running(), now);
+    pauser_.set_single_threaded(meter_.draw() < kSeveralThreads);
     if (gpu_ != nullptr) {
       gpu_->review(sleepers_.awake(), now);
       gpu_->report(usage, *link_.grant(), now);
@@ -358,7 +361,7 @@ class Keeper {
     // At idle priority, a job that is let run on busy cores gets next to none of their time.
     const bool is_idle = link_.os_priority() && clock_now() >= ending_until_;
     if (confinement.set(page_ ? page_->cores() : std::vector<int>(), is_idle)) {
-      confinement.apply(tree_.descendants(), true);
+      pauser_.confine(confinement, tree_.descendants());
     }
   }
 

@@ -19,6 +19,9 @@ class Meter {
   Message measure(const Tree& tree, const Descendants& awake, bool is_running,
                   Duration time_running, Time now);
 
+  // The most cores that the job has lately kept busy while it ran.
+  double draw() const { return draw_; }
+
  private:
   struct Usage {
     double cpu_s = 0;

@@ -80,7 +80,14 @@ Orders Pauser::read_orders(Time now) {
     renewed_at_ = std::max(last_read, now - kLeaseCheckWhileQuiet);
   }
   const bool governed = page_ && now - renewed_at_ < kLease;
-  return governed ? page_->orders() : Orders{.held = pause_without_server_};
+  // A launch gate's job is not on the cores' device, and one that is ending needs its time.
+  const bool vacates =
+      governed && launch_gate_ == nullptr && now >= std::max(granted_until_, turn_until_);
+  vacated_ = vacates ? page_->vacated() : CpuSet();
+  if (!governed) return {.held = pause_without_server_};
+  Orders orders = page_->orders();
+  orders.paused |= core_gate_.leaves_no_core(vacated_);
+  return orders;
 }
 
 bool Pauser::should_pause(Time now, Time& recheck) {
@@ -120,6 +127,19 @@ bool Pauser::stop_processes(Time now) {
   return has_stopped_all_ = freezer_.freeze(all_);
 }
 
+// A job leaves a core at once, and returns once the core has had time to fall idle. This thread
+// then tends to wake on that core, which takes over a waiting thread as this one goes to sleep.
+void Pauser::move_off_vacated_cores(Time now, Time& recheck) {
+  const bool is_early = !paused_ && core_gate_.only_frees_cores(vacated_);
+  return_at_ = is_early ? std::min(return_at_, now + kWhileRepliesLeave) : kNever;
+  if (is_early && now < return_at_) {
+    recheck = std::min(recheck, return_at_);
+    return;
+  }
+  return_at_ = kNever;
+  core_gate_.keep_off(vacated_, now);
+}
+
 // Returns when to apply again, if the orders do not change first.
 Time Pauser::apply(Time now) {
   if (released_ || suspended_) return kNever;
@@ -129,6 +149,7 @@ Time Pauser::apply(Time now) {
   if (pause && !paused_) unbroken_since_ = now;
   const bool stop = pause && needs_stopping(now);
   if (stop && !stop_processes(now)) recheck = now + kWhileParentStops;
+  if (!pause) move_off_vacated_cores(now, recheck);
   if (!stop) {
     freezer_.thaw();
     if (std::exchange(has_stopped_all_, false)) ask_for_attention();
@@ -172,9 +193,22 @@ void Pauser::set_processes(Descendants all, Descendants awake) {
   const bool was_dormant = is_dormant();
   all_.swap(all);
   awake_.swap(awake);
+  core_gate_.set_processes(awake_);
   if (suspended_) freezer_.freeze(all_);
   if (was_dormant) unbroken_since_ = clock_now();
   if (paused_ || was_dormant) apply_and_wake();
+}
+
+void Pauser::confine(const Confinement& confinement, const Descendants& all) {
+  const MutexLock lock(mutex_);
+  confinement.apply(all, true);
+  core_gate_.set_cores(confinement.cores());
+  apply_and_wake();
+}
+
+void Pauser::set_single_threaded(bool single) {
+  const MutexLock lock(mutex_);
+  core_gate_.set_single_threaded(single);
 }
 
 void Pauser::set_newest_seen(const std::string& id) {
@@ -259,6 +293,7 @@ void Pauser::release() {
   if (released_) return;
   released_ = true;
   suspended_ = paused_ = false;
+  core_gate_.keep_off({}, clock_now());
   if (launch_gate_ != nullptr) launch_gate_->steer(false, 0ns, clock_now());
   freezer_.thaw_all(all_);
   apply_and_wake();

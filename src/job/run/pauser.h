@@ -5,6 +5,8 @@
 
 #include "job/gpu/launch_gate.h"
 #include "job/protocol/page.h"
+#include "job/run/confinement.h"
+#include "job/run/core_gate.h"
 #include "job/run/freezer.h"
 #include "util/mutex.h"
 
@@ -29,6 +31,12 @@ class Pauser {
   // See Sleepers::awake().
   void set_processes(Descendants all, Descendants awake);
   void set_newest_seen(const std::string& id);
+
+  // Gives every thread the confinement's cores and priority, less the cores that are vacated.
+  void confine(const Confinement& confinement, const Descendants& all);
+
+  // See CoreGate::set_single_threaded().
+  void set_single_threaded(bool single);
 
   // Call this four times a second, with the processes that have run since the last time. It stops
   // again any of them that someone has continued during a pause.
@@ -71,6 +79,7 @@ class Pauser {
   bool needs_stopping(Time now) const REQUIRES(mutex_);
   bool is_dormant() const REQUIRES(mutex_);
   bool stop_processes(Time now) REQUIRES(mutex_);
+  void move_off_vacated_cores(Time now, Time& recheck) REQUIRES(mutex_);
   Time apply(Time now) REQUIRES(mutex_);
   void apply_and_wake() REQUIRES(mutex_);
   void ask_for_attention() const;
@@ -93,6 +102,9 @@ class Pauser {
   Descendants awake_ GUARDED_BY(mutex_);
   std::string newest_seen_ GUARDED_BY(mutex_);
   Freezer freezer_ GUARDED_BY(mutex_);
+  CoreGate core_gate_ GUARDED_BY(mutex_);
+  CpuSet vacated_ GUARDED_BY(mutex_);  // As the orders last said.
+  Time return_at_ GUARDED_BY(mutex_) = kNever;
   bool has_stopped_all_ GUARDED_BY(mutex_) = false;
   uint64_t stops_ GUARDED_BY(mutex_) = 0;
 

@@ -1,62 +1,75 @@
 #pragma once
 
+#include <algorithm>
+#include <map>
 #include <vector>
 
 #include "policy/governor/control.h"
 
 namespace cotenant {
 
-// The inner tier of `slo`: sets how long jobs may run in each busy period of a slice.
+// The inner tier of `slo`: sets the budget of one slice, which is the fraction of a model's spare
+// time that jobs may cost it in a busy period.
 //
 // A request's headroom is the time by which it beat its deadline, less a margin of a quarter of
-// what its model can spare. When more requests than the percentile allows have none, the allowance
-// is halved at once, and after an outright miss it is cut to an eighth. Otherwise, four times a
-// second, it grows by a small part of the worst model's tail headroom, in step with the number of
-// requests seen and faster where jobs have been found to do little harm. It grows only while it is
-// what stops the jobs, and requests that arrived before the last cut are not counted.
-class AllowanceTuner {
+// what its model can spare, or less with a good record. When more requests than the percentile
+// allows have none, the budget is halved at once, and after an outright miss it is cut to an
+// eighth. Otherwise, four times a second, it grows by a small part of the worst model's tail
+// headroom, in step with the number of requests seen. It grows only while it is what stops the
+// jobs, and requests that arrived before the last cut are not counted.
+class BudgetTuner {
  public:
-  explicit AllowanceTuner(Time now) : cut_at_(now), reviewed_at_(now) {}
+  // A budget that an unforeseen burst can bear. It is passed only where a pause idles other
+  // units, and only while a long record shows few misses.
+  static constexpr double kSafeBudget = 0.15;
 
-  void on_layout(const DeviceView& view, Time now);
-  void restart(Time now);
+  // `stake` is the fraction of the device that a pause idles needlessly.
+  BudgetTuner(const DeviceView& view, const DeviceView::Slice& slice, double stake, Time now);
+
+  void restart(Time now) { cut(0, now); }
   void on_new_share(Time now) { cut(0.5, now); }
-  void on_batch(const BatchReport& batch);
   void on_outcome(const Request& request, Time answered, Time now);
   void note_spent() { binding_ = true; }
 
-  Duration allowance() const { return allowance_; }
-  double slowdown() const;
+  double budget() const { return budget_; }
+
+  // Whether a model has lately missed more often than its percentile allows.
+  bool is_missing() const { return is_missing_; }
   bool overloaded(Time now) const { return now < overloaded_until_; }
 
  private:
   struct Model {
-    Duration margin{0};
-    double miss_budget = 0;  // Zero for a model that is not watched.
+    Duration spare{0};
+    double miss_budget = 0;
     std::vector<Duration> headrooms;
     int without_headroom = 0;
-    double miss_rate = 0;
+    double miss_rate = 0;       // Over its last few dozen requests.
+    double tail_miss_rate = 0;  // Over enough of them to judge its percentile.
+    // The long record, as moving sums.
+    double allowed_misses = 0;
+    double misses = 0;
   };
 
-  double harm() const;
-  void watch_for_overload(Model& model, bool missed, Time now);
+  void watch_misses(Model& model, bool missed, Time now);
+  double boldness() const;
   void cut(double factor, Time now);
   void probe(Time now);
   void drop_samples(Time now);
 
-  std::vector<Model> models_;  // By the scheduler's index.
-  Duration least_spare_{0};
-  Duration allowance_{0};
+  std::map<int, Model> models_;  // By the scheduler's index.
+  double stake_;
+  double boldness_ = 0;  // As of the last probe.
+  double budget_ = 0;
   bool binding_ = false;
   Time cut_at_;
   Time reviewed_at_;
   Time overloaded_until_{0};
-
-  // Moving sums of the time that batches lost, and the time that jobs ran beside them. Until there
-  // is evidence, every moment beside jobs counts as lost.
-  double lost_ms_ = 1;
-  double beside_ms_ = 1;
-  bool has_seen_overlap_ = false;
+  Time missing_until_{0};
+  bool is_missing_ = false;
 };
+
+inline Duration spare_of(const DeviceView::Model& model) {
+  return std::max(model.slo - model.alone, Duration::zero());
+}
 
 }  // namespace cotenant

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bitset>
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string_view>
@@ -14,6 +16,7 @@ enum class Reason {
   kNoJobs,
   kInferenceIdle,
   kWithinAllowance,
+  kOffBusyCores,
   kAllowanceSpent,
   kDeadlineAtRisk,
   kOverloaded,
@@ -32,11 +35,15 @@ inline constexpr int kReasonCount = static_cast<int>(Reason::kUncontrolled) + 1;
 std::string_view name_of(Reason reason);
 std::string_view describe(Reason reason);
 
+// Units of a CPU device, counted from its first.
+using UnitSet = std::bitset<1024>;
+
 struct Decision {
   bool paused = false;
   int share = 0;  // In units, taken from the far end of the device.
   Reason reason = Reason::kNoJobs;
   Time wake = kNever;  // Decide again by then, even if nothing happens.
+  UnitSet vacated;     // Jobs keep off these cores, and run on the rest of their share.
 };
 
 // What a governor knows of its device's part in the plan.
@@ -47,15 +54,30 @@ struct DeviceView {
     Duration alone;      // One request's time on an idle slice.
     double set_point_ms;
   };
-  std::vector<int> slice_units;
+  struct Slice {
+    int units = 1;
+    int streams = 1;
+    std::map<int, int> levels;  // The priority level of each of its models that has an SLO.
+    bool operator==(const Slice&) const = default;
+  };
+  std::vector<Slice> slices;
   std::map<int, Model> models;  // Those with an SLO, by their index in the scheduler.
+};
+
+// What one slice is doing.
+struct SliceLoad {
+  std::vector<uint8_t> levels;  // By stream: a bit for each priority level that has a batch on it.
+  int ready = 0;                // Requests that an idle stream would take.
+  Time safe_until = kNever;     // As Dispatcher::last_safe_moment().
 };
 
 struct BatchReport {
   int model;
-  Duration took;
+  Duration took;  // Net of pre-emption.
   Duration expected;
-  Duration beside_jobs;  // How much of its time jobs were awake on its units.
+  int slice = 0;
+  int stream = 0;
+  int level = 0;
 };
 
 // What the jobs on a GPU allow and cost, which changes as they come and go.
@@ -69,10 +91,11 @@ struct Sharing {
 
 // A policy's inner values, for metrics and `status`.
 struct ControlState {
-  Duration allowance{0};
-  double slowdown = 1;  // Of a batch while jobs run beside it.
-  double sleep_s = 0;   // `gpucolo`: after each iteration.
-  double slope = 0;     // `gpucolo`: latency over set point, for each second of sleep.
+  Duration allowance{0};       // The largest of any slice and level.
+  double slowdown = 1;         // Of a batch while jobs run on its units.
+  double remote_slowdown = 1;  // The same while they run only on other cores.
+  double sleep_s = 0;          // `gpucolo`: after each iteration.
+  double slope = 0;            // `gpucolo`: latency over set point, for each second of sleep.
   bool overloaded = false;
 };
 
@@ -94,16 +117,22 @@ class Control {
   // How many units the jobs keep busy while they are awake.
   virtual void on_job_usage(double /*units*/, Time /*now*/) {}
 
-  // `safe_until` is Dispatcher::last_safe_moment().
-  virtual void on_slice(int /*slice*/, bool /*busy*/, Time /*safe_until*/, Time /*now*/) {}
+  virtual void on_slice(int /*slice*/, const SliceLoad& /*load*/, Time /*now*/) {}
+
+  // The stream has taken a batch that leaves no backlog. See Dispatcher::keeps_up().
+  virtual void on_caught_up(int /*slice*/, int /*stream*/, Time /*now*/) {}
 
   virtual void on_batch(const BatchReport& /*batch*/, Time /*now*/) {}
 
   // `answered` is kNever for a request that was refused or dropped.
-  virtual void on_outcome(const Request& /*request*/, Time /*answered*/, Time /*now*/) {}
+  virtual void on_outcome(int /*slice*/, const Request& /*request*/, Time /*answered*/,
+                          Time /*now*/) {}
 
   // Called only while there are jobs.
   virtual Decision decide(Time now) = 0;
+
+  // Whether jobs run from now on, which the governor may decide otherwise than the policy did.
+  virtual void on_jobs_awake(bool /*awake*/, Time /*now*/) {}
 
   virtual ControlState state(Time /*now*/) const { return {}; }
 };

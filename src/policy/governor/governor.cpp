@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "policy/governor/gpucolo.h"
 #include "policy/governor/slo.h"
@@ -18,6 +19,7 @@ constexpr std::array<ReasonText, kReasonCount> kReasons = {{
     {"no_jobs", "there are no jobs"},
     {"inference_idle", "inference is idle"},
     {"within_allowance", "inference has time to spare"},
+    {"off_busy_cores", "running on the cores that inference leaves idle"},
     {"allowance_spent", "inference is running"},
     {"deadline_at_risk", "a deadline is at risk"},
     {"overloaded", "inference is overloaded, and misses even with jobs paused"},
@@ -74,9 +76,22 @@ Governor::Governor(const GovernorSettings& settings, int units, Time now)
       last_turn_(now) {}
 
 void Governor::on_layout(const DeviceView& view, Time now) {
-  slice_units_ = view.slice_units;
-  busy_.assign(view.slice_units.size(), false);
+  slice_units_.clear();
+  for (const DeviceView::Slice& slice : view.slices) slice_units_.push_back(slice.units);
+  busy_units_.assign(view.slices.size(), 0);
   control_->on_layout(view, now);
+}
+
+void Governor::on_slice(int slice, const SliceLoad& load, Time now) {
+  const auto streams = std::ssize(load.levels);
+  const auto busy = std::min(streams, streams - std::ranges::count(load.levels, 0) + load.ready);
+  busy_units_[slice] =
+      slice_units_[slice] * static_cast<double>(busy) / static_cast<double>(streams);
+  control_->on_slice(slice, load, now);
+}
+
+double Governor::busy_units() const {
+  return std::accumulate(busy_units_.begin(), busy_units_.end(), 0.0);
 }
 
 void Governor::set_sharing(const Sharing& sharing, Time now) {
@@ -115,11 +130,8 @@ Duration Governor::time_asleep(Time now) const {
 
 // The units outside the jobs' share count as busy, which is all that holds jobs to that share.
 void Governor::keep_within_quota(Decision& next, Time now) {
-  int busy_units = 0;
-  for (size_t slice = 0; slice < busy_.size(); ++slice) {
-    if (busy_[slice]) busy_units += slice_units_[slice];
-  }
-  if (!quota_->is_spent(std::max(busy_units, units_ - next.share), now) || next.paused) return;
+  const double inference = std::max<double>(busy_units(), units_ - next.share);
+  if (!quota_->is_spent(inference, now) || next.paused) return;
   next.paused = true;
   next.reason = Reason::kQuotaSpent;
 }
@@ -137,6 +149,7 @@ void Governor::grant_turn_if_starved(Decision& next, Time now) {
     return;
   }
   next.paused = false;
+  next.vacated.reset();
   next.reason = Reason::kForcedTurn;
   next.wake = now + settings_.forced_turn - (awake_ - awake_at_last_turn_);
 }
@@ -157,7 +170,7 @@ const Decision& Governor::decide(Time now) {
       next.paused = true;
       next.reason = Reason::kAllowanceSpent;
     }
-    if (only_when_idle_ && (works_off_slices || std::ranges::count(busy_, true) > 0) &&
+    if (only_when_idle_ && (works_off_slices || busy_units() > 0) &&
         next.reason != Reason::kOverloaded) {
       next.paused = true;
       next.reason = Reason::kTimeIsolation;
@@ -173,6 +186,7 @@ const Decision& Governor::decide(Time now) {
     quota_->set_jobs_awake(has_jobs() && !next.paused, now);
     if (has_jobs()) next.wake = std::min(next.wake, quota_->next_change());
   }
+  control_->on_jobs_awake(has_jobs() && !next.paused, now);
   if (next.reason != decision_.reason) ++decisions_[static_cast<int>(next.reason)];
   if (next.share != decision_.share && decision_.reason != Reason::kNoJobs) ++share_changes_;
   return decision_ = next;

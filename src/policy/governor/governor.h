@@ -22,13 +22,11 @@ class Governor {
 
   // These come from the scheduler. See Control.
   void on_layout(const DeviceView& view, Time now);
-  void on_slice(int slice, bool busy, Time safe_until, Time now) {
-    busy_[slice] = busy;
-    control_->on_slice(slice, busy, safe_until, now);
-  }
+  void on_slice(int slice, const SliceLoad& load, Time now);
+  void on_caught_up(int slice, int stream, Time now) { control_->on_caught_up(slice, stream, now); }
   void on_batch(const BatchReport& batch, Time now) { control_->on_batch(batch, now); }
-  void on_outcome(const Request& request, Time answered, Time now) {
-    control_->on_outcome(request, answered, now);
+  void on_outcome(int slice, const Request& request, Time answered, Time now) {
+    control_->on_outcome(slice, request, answered, now);
   }
 
   // These come from the driver.
@@ -65,6 +63,7 @@ class Governor {
   uint64_t share_changes() const { return share_changes_; }
 
  private:
+  double busy_units() const;
   void keep_within_quota(Decision& next, Time now);
   void grant_turn_if_starved(Decision& next, Time now);
 
@@ -73,7 +72,7 @@ class Governor {
   std::unique_ptr<Control> control_;
   int job_count_ = 0;
   std::vector<int> slice_units_;
-  std::vector<bool> busy_;  // By slice.
+  std::vector<double> busy_units_;  // By slice.
   std::optional<QuotaBudget> quota_;
   bool only_when_idle_ = false;
   bool profiling_ = false;

@@ -26,6 +26,9 @@ struct GovernorSettings {
   // Under MPS a share is only a cap, and every slice feels every job.
   bool share_is_placed = true;
 
+  // Whether jobs can leave some units of their share and run on, as they can by CPU affinity.
+  bool can_vacate = false;
+
   // The training time that a change of share costs: nothing on a CPU, a restart under MPS.
   Duration restart_cost{0};
 

@@ -6,80 +6,111 @@
 namespace cotenant {
 
 SloControl::SloControl(const GovernorSettings& settings, int units, Time now)
-    : pause_delay_(settings.pause_delay), allowance_(now), share_(settings, units, now) {}
+    : units_(units),
+      jobs_{.pause_delay = settings.pause_delay,
+            .can_vacate = settings.can_vacate && std::cmp_less_equal(units, UnitSet().size())},
+      share_(settings, units, now) {
+  // Jobs that leave each stream as it needs gain nothing by keeping off whole slices.
+  if (jobs_.can_vacate) share_.keep_whole(now);
+}
 
 void SloControl::on_layout(const DeviceView& view, Time now) {
-  periods_.assign(view.slice_units.size(), {});
-  allowance_.on_layout(view, now);
-  share_.on_layout(view.slice_units, now);
+  guards_.clear();
+  std::vector<int> slice_units;
+  int first_unit = 0;
+  for (int slice = 0; slice < std::ssize(view.slices); ++slice) {
+    guards_.emplace_back(view, slice, first_unit, units_, jobs_, now);
+    first_unit += slice_units.emplace_back(view.slices[slice].units);
+  }
+  demands_.resize(guards_.size());
+  share_.on_layout(slice_units, now);
 }
 
 void SloControl::on_new_jobs(Time now) {
-  allowance_.restart(now);
+  for (SliceGuard& guard : guards_) guard.restart(now);
   share_.on_new_jobs(now);
 }
 
 void SloControl::on_sharing(const Sharing& sharing, Time now) {
-  pause_delay_ = sharing.pause_delay;
+  jobs_.pause_delay = sharing.pause_delay;
   // An allowance that jobs could not use has not been put to the test.
   if (std::exchange(only_when_idle_, sharing.only_when_idle) != sharing.only_when_idle) {
-    allowance_.restart(now);
+    for (SliceGuard& guard : guards_) guard.restart(now);
   }
   share_.on_sharing(sharing, now);
 }
 
-void SloControl::on_slice(int slice, bool busy, Time safe_until, Time now) {
-  BusyPeriod& period = periods_[slice];
-  if (busy != period.busy) period = {.busy = busy, .busy_since = now};
-  period.safe_until = safe_until;
+void SloControl::on_unpinned(Time now) {
+  jobs_.can_vacate = false;
+  share_.keep_whole(now);
 }
 
-void SloControl::on_batch(const BatchReport& batch, Time /*now*/) { allowance_.on_batch(batch); }
-
-void SloControl::on_outcome(const Request& request, Time answered, Time now) {
-  allowance_.on_outcome(request, answered, now);
+void SloControl::on_slice(int slice, const SliceLoad& load, Time now) {
+  guards_[slice].on_load(load, now);
 }
 
-Time SloControl::advance(BusyPeriod& period, Time now) {
-  if (!period.busy || period.pause) return kNever;
-  const Time spent = period.busy_since + allowance_.allowance();
-  const Time at_risk = period.safe_until - pause_delay_;
-  if (now < spent && now < at_risk) return std::min(spent, at_risk);
-  period.pause = now >= spent ? Reason::kAllowanceSpent : Reason::kDeadlineAtRisk;
-  return kNever;
+void SloControl::on_caught_up(int slice, int stream, Time now) {
+  guards_[slice].on_caught_up(stream, now);
+}
+
+void SloControl::on_batch(const BatchReport& batch, Time now) {
+  guards_[batch.slice].on_batch(batch, now);
+}
+
+void SloControl::on_outcome(int slice, const Request& request, Time answered, Time now) {
+  guards_[slice].tuner().on_outcome(request, answered, now);
 }
 
 Decision SloControl::decide(Time now) {
-  // Slices that the jobs do not reach are followed too: the outer tier wants to know how long
-  // jobs would sleep if they did.
-  Time wake = kNever;
+  // Slices that the jobs do not reach are followed too: the outer tier wants to know how long jobs
+  // would sleep if they did.
+  Decision decision{.reason = Reason::kInferenceIdle};
+  const int slices = static_cast<int>(guards_.size());
   int last_pausing = -1;
-  for (size_t slice = 0; slice < periods_.size(); ++slice) {
-    wake = std::min(wake, advance(periods_[slice], now));
-    if (periods_[slice].pause) last_pausing = static_cast<int>(slice);
+  for (int slice = 0; slice < slices; ++slice) {
+    demands_[slice] = guards_[slice].demand(now, decision.vacated);
+    if (demands_[slice].pause) last_pausing = slice;
   }
-  if (share_.update(last_pausing, now)) allowance_.on_new_share(now);
+  const bool has_new_share = share_.update(last_pausing, now);
+  decision.share = share_.share();
 
   const int first = share_.first_slice_reached();
-  Decision decision{.share = share_.share(),
-                    .reason = Reason::kInferenceIdle,
-                    .wake = std::min(wake, share_.next_review())};
-  if (last_pausing >= first) {
-    decision.paused = true;
-    decision.reason =
-        allowance_.overloaded(now) ? Reason::kOverloaded : *periods_[last_pausing].pause;
-    if (periods_[last_pausing].pause == Reason::kAllowanceSpent) allowance_.note_spent();
-  } else if (std::any_of(periods_.begin() + first, periods_.end(),
-                         [](auto& each) { return each.busy; })) {
-    decision.reason = Reason::kWithinAllowance;
+  int last_vacating = -1;
+  Time allowances_end = kNever;
+  for (int slice = 0; slice < slices; ++slice) {
+    if (has_new_share) guards_[slice].tuner().on_new_share(now);
+    guards_[slice].set_reached(slice >= first);
+    allowances_end = std::min(allowances_end, demands_[slice].wake);
+    if (slice < first) continue;
+    if (demands_[slice].is_busy) decision.reason = Reason::kWithinAllowance;
+    if (demands_[slice].vacate) last_vacating = slice;
   }
+  const auto pause_for = [&](int slice, Reason reason) {
+    decision.paused = true;
+    decision.reason = guards_[slice].tuner().overloaded(now) ? Reason::kOverloaded : reason;
+  };
+  if (last_pausing >= first) {
+    pause_for(last_pausing, *demands_[last_pausing].pause);
+  } else if (last_vacating >= 0 && std::cmp_equal(decision.vacated.count(), units_)) {
+    pause_for(last_vacating, *demands_[last_vacating].vacate);
+  } else if (last_vacating >= 0) {
+    decision.reason = Reason::kOffBusyCores;
+  }
+  // Jobs that sleep spend no allowance.
+  decision.wake = std::min(decision.paused ? kNever : allowances_end, share_.next_review());
   return decision;
 }
 
+void SloControl::on_jobs_awake(bool awake, Time now) {
+  if (awake == (jobs_.awake_until == kNever)) return;
+  for (SliceGuard& guard : guards_) guard.advance(now);
+  jobs_.awake_until = awake ? kNever : now + jobs_.pause_delay;
+}
+
 ControlState SloControl::state(Time now) const {
-  return {.allowance = allowance_.allowance(),
-          .slowdown = allowance_.slowdown(),
-          .overloaded = allowance_.overloaded(now)};
+  ControlState state;
+  for (const SliceGuard& guard : guards_) guard.add_to(state, now);
+  return state;
 }
 
 }  // namespace cotenant

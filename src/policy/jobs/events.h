@@ -154,7 +154,7 @@ using JobEvent =
 // A job is paused while it is held, or waits for its turn, or the governor of any device in
 // `governed_by` says so. Governors' pauses are too frequent to pass through the controller.
 struct JobOrders {
-  std::vector<int> governed_by;  // Its devices. Empty while a job on several has a forced turn.
+  std::vector<int> governed_by;  // Its devices. Empty while it has a forced turn of its own.
   bool waits_for_turn = false;
   bool held = false;  // By `cotenant jobs pause`.
 

@@ -19,6 +19,8 @@ constexpr double kMostOwed = 2;
 // What a device that also serves is worth to training, beside one that does not.
 constexpr double kWorthWhileServing = 0.5;
 
+bool vacates_cores(const Decision& decision) { return !decision.paused && decision.vacated.any(); }
+
 // Sets `ids` to those of `jobs`, and returns whether they were others.
 bool update_ids(std::vector<JobId>& ids, const std::vector<JobRecord*>& jobs) {
   if (std::ranges::equal(ids, jobs, {}, {}, &JobRecord::id)) return false;
@@ -135,8 +137,14 @@ void Steering::divide(DeviceState& state, Time now) {
     job->claim.served = std::max(job->claim.served, least);
     claims.push_back(job->claim);
   }
+  // Some cores are busier than others, so the jobs go round them.
+  if (vacates_cores(state.decision)) ++state.rotation;
+  const size_t first = claims.empty() ? 0 : state.rotation % claims.size();
+  std::ranges::rotate(claims, claims.begin() + static_cast<ptrdiff_t>(first));
   const std::vector<UnitRange> ranges = divide_units(share, claims);
-  for (size_t i = 0; i < ranges.size(); ++i) state.runners[i]->units = ranges[i];
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    state.runners[(first + i) % ranges.size()]->units = ranges[i];
+  }
   state.divided_share = share;
   state.divided_at = now;
 }
@@ -199,6 +207,19 @@ JobOrders Steering::orders_for(JobRecord& job, Time now) {
                       job.units.count};
     }
   }
+  // A governor grants forced turns only while it has paused all of its jobs. Those of several GPUs
+  // need never coincide, and a job that may use only some cores may find them all vacated.
+  if (job.stage == JobRecord::Stage::kPlaced || job.held || job.orders.held ||
+      job.awake_s - job.awake_at_last_turn_s >= to_seconds(governor.forced_turn)) {
+    job.last_turn = now;
+    job.awake_at_last_turn_s = job.awake_s;
+  }
+  const bool needs_own_turns =
+      job.gpu ? job.devices.size() > 1
+              : orders.units.count > 0 && vacates_cores(states_[orders.device].decision);
+  const Duration overdue = now - job.last_turn - governor.max_pause;
+  if (needs_own_turns && overdue > Duration::zero()) orders.governed_by.clear();
+  if (overdue > governor.forced_turn) job.last_turn = now;
   if (!job.gpu) return orders;
 
   // A bound on its work in flight costs a job some speed, and is of use only if it may be paused.
@@ -207,15 +228,6 @@ JobOrders Steering::orders_for(JobRecord& job, Time now) {
       std::ranges::any_of(job.devices, may_pause)) {
     orders.in_flight = settings_.in_flight;
   }
-  // Each governor grants its own forced turns, and those of several GPUs need never coincide.
-  if (job.stage == JobRecord::Stage::kPlaced || job.held || job.orders.held ||
-      job.awake_s - job.awake_at_last_turn_s >= to_seconds(governor.forced_turn)) {
-    job.last_turn = now;
-    job.awake_at_last_turn_s = job.awake_s;
-  }
-  const Duration overdue = now - job.last_turn - governor.max_pause;
-  if (job.devices.size() > 1 && overdue > Duration::zero()) orders.governed_by.clear();
-  if (overdue > governor.forced_turn) job.last_turn = now;
   return orders;
 }
 

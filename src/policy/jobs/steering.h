@@ -43,6 +43,7 @@ class Steering {
     std::vector<JobId> divided_among;
     int divided_share = 0;
     Time divided_at{0};
+    size_t rotation = 0;
     std::vector<JobId> sharing_among;  // On a GPU: those that have a percentage.
   };
 

@@ -19,7 +19,7 @@ bool is_much_the_same(const DeviceView& a, const DeviceView& b) {
     return x.first == y.first && x.second.slo == y.second.slo &&
            most <= scaled(least, kChangedTime);
   };
-  return a.slice_units == b.slice_units && std::ranges::equal(a.models, b.models, alike);
+  return a.slices == b.slices && std::ranges::equal(a.models, b.models, alike);
 }
 
 bool share_units(const SliceLayout& a, const SliceLayout& b) {
@@ -143,11 +143,13 @@ DeviceView Scheduler::view_of(int device) const {
   DeviceView view;
   for (const int number : slices_of(device)) {
     const SliceLayout& slice = slices_[number]->layout;
-    view.slice_units.push_back(slice.size.units);
-    for (const LaneLayout& lane : slice.lanes) {
+    view.slices.push_back({slice.size.units, slice.size.streams});
+    for (int index = 0; index < std::ssize(slice.lanes); ++index) {
+      const LaneLayout& lane = slice.lanes[index];
       const ModelState& model = *models_[lane.model];
       const ModelSpec& spec = model.spec;
       if (!spec.slo_ms) continue;
+      view.slices.back().levels[lane.model] = slices_[number]->dispatcher.level_of(index);
       const Estimator& estimator = model.estimators.at({devices_[device].spec, slice.size});
       DeviceView::Model& seen = view.models[lane.model];
       seen = {from_ms(*spec.slo_ms), 1 - spec.percentile / 100,

@@ -1,9 +1,11 @@
 #include "policy/scheduling/dispatcher.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <utility>
 
+#include "policy/priority_levels.h"
 #include "util/error.h"
 
 namespace cotenant {
@@ -259,21 +261,40 @@ Time Dispatcher::finish_estimate(int lane, const Request& request, Time now) con
   return now + ahead / streams_.size() + accounts_[lane].lane.predict(request.rows, request.size);
 }
 
+// A level waits for its own work and for that of higher levels. By Graham's bound, streams finish
+// that within the longest batch and their even part of the rest.
 Time Dispatcher::last_safe_moment() const {
-  Time deadline = kNever;
-  Duration work{0};
+  struct Level {
+    Time deadline = kNever;
+    Duration work{0};
+    Duration longest{0};
+  };
+  std::array<Level, kPriorityLevels> levels;
+  const auto add = [&](int level, Time deadline, Duration work, Duration batch) {
+    Level& sum = levels[level];
+    sum = {std::min(sum.deadline, deadline), sum.work + work, std::max(sum.longest, batch)};
+  };
   for (const Running& running : streams_.running()) {
     if (running.deadline == kNever) return Time::min() / 2;
-    deadline = std::min(deadline, running.deadline);
-    work += running.expected;
+    add(running.level, running.deadline, running.expected, running.expected);
   }
   for (const Account& account : accounts_) {
-    if (account.lane.empty()) continue;
-    if (account.slo == kNever || account.lane.has_late()) return Time::min() / 2;
-    deadline = std::min(deadline, account.lane.urgent_deadline());
-    work += account.lane.backlog();
+    const Lane& lane = account.lane;
+    if (lane.empty()) continue;
+    if (account.slo == kNever || lane.has_late()) return Time::min() / 2;
+    const Duration backlog = lane.backlog();
+    add(account.next_turn().level, lane.urgent_deadline(), backlog,
+        std::min(backlog, lane.predict(lane.cap(), 1)));
   }
-  return deadline - work;
+  Time safe_until = kNever;
+  Duration work{0};
+  for (const Level& level : levels) {
+    work += level.work;
+    if (level.deadline == kNever) continue;
+    const Duration needed = level.longest + (work - level.longest) / streams_.size();
+    safe_until = std::min(safe_until, level.deadline - needed);
+  }
+  return safe_until;
 }
 
 }  // namespace cotenant

@@ -57,6 +57,8 @@ class Dispatcher {
 
   bool busy() const { return has_work_for_idle_stream() || !streams_.running().empty(); }
   int waiting() const { return waiting_; }
+  int ready() const { return waiting_ - waiting_for_jobs_; }  // For an idle stream.
+  int level_of(int lane) const { return accounts_[lane].terms.ordinary.level; }
 
   // Whether the batch just taken, and each model's next one, has room to spare, is short against
   // the tightest SLO, and could wait half of that longer. Lost time then only makes batches larger,

@@ -22,6 +22,7 @@ Scheduler::Scheduler(std::vector<DeviceSpec> devices, const GovernorSettings& se
   for (const DeviceSpec& spec : specs_) {
     GovernorSettings own = settings;
     if (spec.kind == DeviceKind::kCuda) own.share_is_placed = false;
+    own.can_vacate = spec.kind == DeviceKind::kCpu && own.share_is_placed;
     for (int i = 0; i < spec.count; ++i) devices_.push_back({&spec, {own, spec.units, now}});
   }
 }
@@ -110,7 +111,7 @@ std::optional<int> Scheduler::submit(const Request& request, Time now) {
   if (is_full(request.model)) {
     // A queue that is full for want of a worker says nothing about jobs.
     if (model.health == Health::kServing) {
-      governor(slices_[model.routes.front().slice]->device).on_outcome(request, kNever, now);
+      report_outcome(model.routes.front().slice, request, kNever, now);
     }
     return std::nullopt;
   }
@@ -157,11 +158,11 @@ bool Scheduler::take(int slice, Time now, Batch& batch, int stream) {
   if (!started) return false;
   Governor& governor = devices_[state.device].governor;
   batch.jobs_awake_before = governor.time_awake(now);
+  tell_governor(slice, now);
   // Batches shrink to fit the load, so a batched slice is seldom idle however light that is. Its
   // busy period therefore also ends whenever it has caught up.
   if (governor.has_jobs() && state.dispatcher.keeps_up(batch, now)) {
-    governor.on_slice(state.position, false, kNever, now);
-    tell_governor(slice, now);
+    governor.on_caught_up(state.position, batch.stream, now);
   }
   return true;
 }
@@ -207,9 +208,10 @@ void Scheduler::learn_from(const Batch& batch, Duration preempted, Time now) {
   if (route != routes.end() && to_ms(beside_jobs) <= kAlone * to_ms(took)) {
     route->estimator->learn(batch.rows, batch.requests.front().size, took);
   }
-  governor.on_batch({batch.model, took, batch.expected, beside_jobs}, now);
+  governor.on_batch({batch.model, took, batch.expected, slice.position, batch.stream, batch.level},
+                    now);
   for (const Request& request : batch.requests) {
-    if (!request.is_piece) governor.on_outcome(request, now, now);
+    if (!request.is_piece) report_outcome(batch.slice, request, now, now);
   }
 }
 
@@ -235,20 +237,29 @@ void Scheduler::note_drops(std::optional<int> slice, size_t first, Time now) {
   for (const Dropped& dropped : std::span(dropped_).subspan(first)) {
     const Request& request = dropped.request;
     --models_[request.model]->waiting;
-    if (slice) governor(slices_[*slice]->device).on_outcome(request, kNever, now);
+    if (slice) report_outcome(*slice, request, kNever, now);
     if (request.is_retry()) reroute(request.model, now);
   }
   if (slice) tell_governor(*slice, now);
 }
 
+void Scheduler::report_outcome(int slice, const Request& request, Time answered, Time now) {
+  governor(slices_[slice]->device).on_outcome(slices_[slice]->position, request, answered, now);
+}
+
 void Scheduler::tell_governor(int slice, Time now) {
   const SliceState& state = *slices_[slice];
   Governor& governor = devices_[state.device].governor;
-  const bool busy = state.dispatcher.busy();
+  const Dispatcher& dispatcher = state.dispatcher;
+  load_.levels.assign(dispatcher.streams().size(), 0);
+  for (const StreamTable::Running& batch : dispatcher.streams().running()) {
+    load_.levels[batch.stream] |= 1U << batch.level;
+  }
+  load_.ready = dispatcher.ready();
   // Walking the queues is the costly part, and without jobs nothing depends on it.
-  const Time safe_until =
-      busy && governor.has_jobs() ? state.dispatcher.last_safe_moment() : kNever;
-  governor.on_slice(state.position, busy, safe_until, now);
+  load_.safe_until =
+      dispatcher.busy() && governor.has_jobs() ? dispatcher.last_safe_moment() : kNever;
+  governor.on_slice(state.position, load_, now);
 }
 
 }  // namespace cotenant

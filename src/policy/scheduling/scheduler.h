@@ -202,6 +202,7 @@ class Scheduler {
   void enqueue_on(const Route& route, const Request& request, Time now);
   void learn_from(const Batch& batch, Duration preempted, Time now);
   void note_drops(std::optional<int> slice, size_t first, Time now);
+  void report_outcome(int slice, const Request& request, Time answered, Time now);
   void tell_governor(int slice, Time now);
   LaneLayout& lane_of(const Route& route) const;
 
@@ -235,6 +236,7 @@ class Scheduler {
   uint64_t batches_taken_ = 0;
   int unhealthy_models_ = 0;
 
+  SliceLoad load_;  // Kept only so that tell_governor() allocates nothing.
   std::vector<Dropped> dropped_;
   std::vector<int> woken_;
   std::vector<SetAside> set_aside_;

@@ -14,6 +14,10 @@ struct DeviceModel {
   // in a line to 1 with the job's share. The default is a line through GPUColo's Figure 6.
   double slowdown = 1.3;
 
+  // On cores: the same beside a running job that is on none of the batch's cores, and competes only
+  // for caches and memory bandwidth.
+  double remote_slowdown = 1;
+
   // A job with a share p trains p^scaling times as fast as with the whole device. The default is
   // how the throughput of large batches grows with the share in iGniter's profiles.
   double scaling = 0.9;
@@ -21,8 +25,11 @@ struct DeviceModel {
   // A job's speed while inference runs on its units, over its speed while they are idle. Assumed.
   double speed_beside_inference = 0.5;
 
-  // How long a job runs on after it is told to pause. Assumed.
+  // How long a job runs on after it is told to pause, or to leave a core. Assumed.
   Duration pause_delay = std::chrono::microseconds(500);
+
+  // How long a core that a running job has been given back stays unused. Assumed.
+  Duration return_delay = std::chrono::milliseconds(1);
 
   // The training time that a change of share costs. GPUColo reports 5 to 15 s.
   Duration restart_cost = std::chrono::seconds(10);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <span>
 #include <utility>
 
@@ -22,6 +23,7 @@ bool share_a_stream(const Batch& a, const Batch& b) {
 Device::Device(const DeviceSpec& spec, const Interference& interference, const Settings& settings,
                std::optional<Training> training)
     : units_(spec.units),
+      is_cpu_(spec.kind == DeviceKind::kCpu),
       model_(settings.device),
       share_is_placed_(settings.governor.share_is_placed),
       training_(std::move(training)) {
@@ -84,24 +86,27 @@ bool Device::is_preempted(const Running& own) const {
          });
 }
 
-int Device::units_shared_with_jobs(const Work& work) const {
-  const int jobs_first_unit = units_ - training_->running_units();
-  return std::clamp(work.first_unit + work.size.units - jobs_first_unit, 0, work.size.units);
+// Of the batch's units, under a placed share. Only a CPU's streams have units of their own.
+double Device::part_shared_with_jobs(const Running& own) const {
+  const auto [units, streams] = own.work.size;
+  const int first = is_cpu_ ? own.batch.stream * units / streams : 0;
+  const int count = is_cpu_ ? std::max(1, (own.batch.stream + 1) * units / streams - first) : units;
+  return 1.0 * training_->running_units_among(own.work.first_unit + first, count) / count;
 }
 
-double Device::jobs_slowdown(const Work& work) const {
+double Device::jobs_slowdown(const Running& own) const {
   if (!training_ || training_->running_units() == 0) return 1;
-  return model_.inference_slowdown(
-      share_is_placed_ ? static_cast<double>(units_shared_with_jobs(work)) / work.size.units
-                       : static_cast<double>(training_->running_units()) / units_);
+  if (!share_is_placed_)
+    return model_.inference_slowdown(1.0 * training_->running_units() / units_);
+  return std::lerp(model_.remote_slowdown, model_.slowdown, part_shared_with_jobs(own));
 }
 
 double Device::inference_load() const {
   double busy_units = 0;
   for (const Running& slot : std::span(slots_).first(running_)) {
     if (is_preempted(slot)) continue;
-    const int units = share_is_placed_ ? units_shared_with_jobs(slot.work) : slot.work.size.units;
-    busy_units += static_cast<double>(units) / slot.work.size.streams;
+    busy_units += (share_is_placed_ ? part_shared_with_jobs(slot) : 1) * slot.work.size.units /
+                  slot.work.size.streams;
   }
   return busy_units / (share_is_placed_ ? std::max(1, training_->running_units()) : units_);
 }
@@ -116,7 +121,7 @@ Time Device::settle(Time now) {
   }
   for (Running& slot : std::span(slots_).first(running_)) {
     const double slowdown =
-        neighbours_slowdown(slot) * jobs_slowdown(slot.work) * preemption_slowdown(slot);
+        neighbours_slowdown(slot) * jobs_slowdown(slot) * preemption_slowdown(slot);
     if (slowdown != slot.slowdown) {
       slot.end = now + scaled(slot.end - now, slowdown / slot.slowdown);
       slot.slowdown = slowdown;

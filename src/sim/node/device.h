@@ -45,11 +45,12 @@ class Device {
   double neighbours_slowdown(const Running& own) const;
   double preemption_slowdown(const Running& own) const;
   bool is_preempted(const Running& own) const;
-  int units_shared_with_jobs(const Work& work) const;
-  double jobs_slowdown(const Work& work) const;
+  double part_shared_with_jobs(const Running& own) const;
+  double jobs_slowdown(const Running& own) const;
   double inference_load() const;
 
   int units_;
+  bool is_cpu_;
   std::optional<Interference> interference_;
   DeviceModel model_;
   bool share_is_placed_;

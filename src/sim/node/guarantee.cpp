@@ -26,17 +26,27 @@ GuaranteeCase random_guarantee_case(uint64_t seed) {
                   .pause_delay = from_ms(between(0.05, 5)),
                   .restart_cost = Duration(0)};
   trial.share_is_placed = random.uniform() < 0.5;
+  trial.has_neighbour = random.uniform() < 0.5;
   return trial;
 }
 
 GuaranteeResult check_guarantee(const GuaranteeCase& trial) {
-  const SliceSize whole{100, 1};
+  const SliceSize size{trial.has_neighbour ? 2 : 4, 1};
   const std::vector<Time> arrivals = Arrivals::stepped(trial.steps, trial.seed).until(kLength);
   if (arrivals.empty()) return {};
-  PlanInput input{.devices = {{.units = whole.units}},
+  PlanInput input{.devices = {{.units = 4}},
                   .models = {{.name = "m", .slo_ms = trial.slo_ms, .arrivals = arrivals}}};
-  input.profiles.add({.model = "m", .size = whole, .latency_ms = trial.service_ms});
-  const Plan plan{.devices = {{.slices = {{whole, {{"m", 1, 1}}}}}}};
+  input.profiles.add({.model = "m", .size = size, .latency_ms = trial.service_ms});
+  Plan plan{.devices = {{.slices = {{size, {{"m", 1, 1}}}}}}};
+  if (trial.has_neighbour) {
+    if (trial.share_is_placed) input.devices.front().kind = DeviceKind::kCpu;
+    input.models.push_back(
+        {.name = "n",
+         .profile = "m",
+         .slo_ms = trial.slo_ms,
+         .arrivals = Arrivals::stepped(trial.steps, ~trial.seed).until(kLength)});
+    plan.devices.front().slices.push_back({size, {{"n", 1, 1}}});
+  }
 
   std::vector<Time> done_alone;
   Time free_at{0};
@@ -57,6 +67,7 @@ GuaranteeResult check_guarantee(const GuaranteeCase& trial) {
   Duration next_allowance{0};
   bool in_order = true;
   settings.on_batch = [&](const Batch& batch, Time now, const Scheduler& scheduler) {
+    if (batch.model != 0) return;
     if (batch.started > last_end) {
       allowance = Duration(0);
       in_order = true;

@@ -16,6 +16,9 @@ struct GuaranteeCase {
   std::vector<RateStep> steps;
   DeviceModel device;
   bool share_is_placed = false;
+  // Whether a second slice, with traffic like the first's, has half of the device. If the share is
+  // placed too, the device is of cores, which the job can leave one slice at a time.
+  bool has_neighbour = false;
   uint64_t seed = 1;
 };
 

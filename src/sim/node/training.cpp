@@ -53,7 +53,7 @@ void Training::count_jobs() {
 }
 
 void Training::set_speeds() {
-  const double share = static_cast<double>(share_) / units_;
+  const double share = static_cast<double>(share_ - vacated_units_) / units_;
   speed_when_idle_ = model_.training_speed(share, 1, 0) / std::max(present_, 1);
   speed_when_busy_ = model_.training_speed(share, 1, 1) / std::max(present_, 1);
 }
@@ -75,8 +75,42 @@ void Training::obey(const Decision& decision) {
   } else if (asleep_from_ == kNever) {
     asleep_from_ = running_ ? now_ + model_.pause_delay : now_;
   }
+  vacate(decision.vacated);
   running_ = present_ > 0 && now_ >= restarted_by_ && now_ < asleep_from_;
   wake_ = std::max(decision.wake, now_ + Duration(1));
+}
+
+// Jobs that are asleep leave a unit at no cost, and wake on every unit that they may use.
+void Training::vacate(const UnitSet& vacated) {
+  if (absences_.empty() && vacated.none()) return;
+  absences_.resize(units_);
+  const int before = std::exchange(vacated_units_, 0);
+  next_move_ = kNever;
+  for (int unit = 0; unit < units_; ++unit) {
+    Absence& absence = absences_[unit];
+    if (absence.until <= now_ || (!vacated[unit] && (!running_ || now_ < absence.from))) {
+      absence = {};
+    }
+    if (vacated[unit]) {
+      absence = {std::min(absence.from, running_ ? now_ + model_.pause_delay : now_), kNever};
+    } else if (absence.from != kNever) {
+      absence.until = std::min(absence.until, now_ + model_.return_delay);
+    }
+    next_move_ = std::min(next_move_, absence.from > now_ ? absence.from : absence.until);
+    if (unit >= units_ - share_ && is_off(unit)) ++vacated_units_;
+  }
+  if (vacated_units_ != before) set_speeds();
+}
+
+bool Training::is_off(int unit) const { return !absences_.empty() && absences_[unit].from <= now_; }
+
+int Training::running_units_among(int first_unit, int units) const {
+  if (!running_) return 0;
+  const int end = first_unit + units;
+  const int first = std::min(std::max(first_unit, units_ - share_), end);
+  int count = end - first;
+  for (int unit = first; vacated_units_ > 0 && unit < end; ++unit) count -= is_off(unit) ? 1 : 0;
+  return count;
 }
 
 void Training::set_inference_load(double load) {
@@ -85,7 +119,7 @@ void Training::set_inference_load(double load) {
 }
 
 Time Training::next_event() const {
-  Time next = std::min(wake_, next_start_);
+  Time next = std::min({wake_, next_start_, next_move_});
   if (asleep_from_ > now_) next = std::min(next, asleep_from_);
   if (restarted_by_ > now_) next = std::min(next, restarted_by_);
   if (speed_ > 0 && next_goal_ != HUGE_VAL) {

@@ -22,7 +22,11 @@ class Training {
   void set_inference_load(double load);
 
   // The units on which jobs are running at this moment. Zero while they sleep or restart.
-  int running_units() const { return running_ ? share_ : 0; }
+  int running_units() const { return running_ ? share_ - vacated_units_ : 0; }
+
+  // For a placed share: how many of these units those are.
+  int running_units_among(int first_unit, int units) const;
+
   Time next_event() const;
 
   // These need an update() at the time that they speak of.
@@ -35,6 +39,11 @@ class Training {
     std::optional<double> progress_at_start;
     Time finished = kNever;
   };
+  // Jobs are off a unit from `from` until `until`.
+  struct Absence {
+    Time from = kNever;
+    Time until = kNever;
+  };
   // Integrals over the time with jobs, in nanoseconds.
   struct Totals {
     double present = 0;
@@ -46,6 +55,8 @@ class Training {
   void set_speeds();
   void advance(Time now);
   void obey(const Decision& decision);
+  void vacate(const UnitSet& vacated);
+  bool is_off(int unit) const;
 
   std::vector<Job> jobs_;
   DeviceModel model_;
@@ -63,6 +74,10 @@ class Training {
   double progress_ = 0;
   double next_goal_ = 0;  // The progress at which a job ends.
   Time next_start_{0};
+
+  std::vector<Absence> absences_;  // By unit. Empty until one is vacated.
+  int vacated_units_ = 0;          // Of the share.
+  Time next_move_ = kNever;
 
   Time asleep_from_ = kNever;
   Time restarted_by_{0};

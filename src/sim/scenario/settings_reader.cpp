@@ -89,6 +89,7 @@ void read_job(const YamlValue& value, const PlanInput& input, std::vector<JobSpe
 
 void read_device_model(const YamlSection& section, DeviceModel& model) {
   if (const auto v = section.find("slowdown")) model.slowdown = v->number(1, 1000);
+  if (const auto v = section.find("remote_slowdown")) model.remote_slowdown = v->number(1, 1000);
   if (const auto v = section.find("scaling")) model.scaling = v->number(0, 1);
   if (const auto v = section.find("speed_beside_inference")) {
     model.speed_beside_inference = v->number(0, 1);
@@ -146,8 +147,8 @@ std::optional<YamlSection> simulation_section(const std::filesystem::path& file)
   if (!value) return std::nullopt;
   return YamlSection(
       *value, {"seconds", "seed", "arrivals", "request_overhead_ms", "batch_overhead_ms", "drift",
-               "jitter", "switch_delay_s", "jobs", "slowdown", "scaling", "speed_beside_inference",
-               "pause_delay_ms", "restart_cost_s"});
+               "jitter", "switch_delay_s", "jobs", "slowdown", "remote_slowdown", "scaling",
+               "speed_beside_inference", "pause_delay_ms", "restart_cost_s"});
 }
 
 }  // namespace

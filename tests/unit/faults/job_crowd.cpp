@@ -298,7 +298,8 @@ void JobCrowd::take_orders(Member& member, const JobOrders& orders, Time now) {
   }
   if (orders.units.count > 0) {
     require_of_job(
-        orders.governed_by == std::vector{orders.device} && orders.units.first >= 0 &&
+        (orders.governed_by.empty() || orders.governed_by == std::vector{orders.device}) &&
+            orders.units.first >= 0 &&
             orders.units.first + orders.units.count <= settings_.devices[orders.device].units,
         job, "has units that do not exist, or that another governor steers");
   }

@@ -17,6 +17,8 @@ void World::step_jobs(const JobEvent& event) {
       ++counts_["jobs admitted"];
     } else if (const auto* set = std::get_if<job_action::SetOrders>(&action)) {
       if (has_cores) job_devices_[set->job] = {set->orders.device};
+      const bool has_own_turn = set->orders.units.count > 0 && set->orders.governed_by.empty();
+      if (has_own_turn) job_devices_.erase(set->job);
     } else if (std::holds_alternative<job_action::Evict>(action)) {
       ++counts_["evictions"];
     }
@@ -74,9 +76,13 @@ void World::govern(int index) {
     const Scheduler::SliceState& slice = scheduler_.slice(number);
     if (!slice.dispatcher.busy()) continue;
     is_busy = true;
-    require(decision.paused || slice.dispatcher.last_safe_moment() > now_ ||
-                !governor.reaches(slice.layout.first_unit, slice.layout.size.units),
-            "jobs sleep when a deadline on their units is at risk");
+    if (decision.paused || slice.dispatcher.last_safe_moment() > now_) continue;
+    require(decision.vacated.any(), "jobs yield when a deadline is at risk");
+    const SliceSize size = slice.layout.size;
+    for (const StreamTable::Running& batch : slice.dispatcher.streams().running()) {
+      require(decision.vacated[slice.layout.first_unit + batch.stream * size.units / size.streams],
+              "jobs leave every busy core of a slice whose deadline is at risk");
+    }
   }
   const bool has_retired_work = std::ranges::any_of(running_, [&](const auto& each) {
     const Running& run = each.second;

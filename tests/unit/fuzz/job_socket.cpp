@@ -49,7 +49,7 @@ struct Server {
                              .cores = {0},
                              .cpu_units = {{{0}, {0}}}}}};
   IdleNode node;
-  PauseSwitch pauses{1};
+  PauseSwitch pauses{config.devices};
   JobRegistry registry{folder / "socket", config, node, pauses};
 };
 

@@ -50,13 +50,13 @@ class OnAGpu : public ::testing::Test {
  protected:
   void start(TrainingPolicy policy) {
     governor.emplace(GovernorSettings{.policy = policy, .share_is_placed = false}, 10, now);
-    governor->on_layout({.slice_units = {10}}, now);
+    governor->on_layout({.slices = {{10}}}, now);
     governor->set_job_count(1, now);
   }
   bool pauses_while_busy() {
-    governor->on_slice(0, true, kNever, now);
+    governor->on_slice(0, {.levels = {1}}, now);
     const bool paused = governor->decide(now).paused;
-    governor->on_slice(0, false, kNever, now);
+    governor->on_slice(0, {.levels = {0}}, now);
     EXPECT_FALSE(governor->decide(now).paused);
     return paused;
   }

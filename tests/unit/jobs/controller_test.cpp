@@ -161,6 +161,30 @@ TEST_F(Jobs, TurnsStayEvenBesideJobsThatHardlyRun) {
   for (JobId job = 3; job <= 5; ++job) EXPECT_NEAR(ticks_awake[job], 100, 5);
 }
 
+TEST_F(Jobs, JobsTakeTurnsOnACoreThatInferenceKeepsBusy) {
+  start({{2}});
+  governors[0].decision.vacated.set(0);
+  for (int i = 0; i < 2; ++i) step(Reported{.job = add(), .runnable = 2});
+  int ticks_on_it = 0;
+  for (int tick = 0; tick < 100; ++tick) {
+    pass(100ms);
+    ticks_on_it += orders(1).units == UnitRange{0, 1} ? 1 : 0;
+  }
+  EXPECT_NEAR(ticks_on_it, 50, 10);
+}
+
+TEST_F(Jobs, AJobThatFindsItsCoresAlwaysVacatedGetsATurn) {
+  start({{2}});
+  governors[0].decision.vacated.set(0);
+  const JobId job = add();
+  int ticks_ungoverned = 0;
+  while (now < 100s) {
+    pass(100ms);
+    ticks_ungoverned += orders(job).governed_by.empty() ? 1 : 0;
+  }
+  EXPECT_NEAR(ticks_ungoverned, 3, 1);
+}
+
 TEST_F(Jobs, DormantJobsGetOrdersOnlyWhenTheShareChanges) {
   start({{4}});
   for (int i = 0; i < 20; ++i) step(Reported{.job = add(), .runnable = 0});

@@ -19,7 +19,7 @@ QuotaUse use_of_quota(TrainingPolicy policy, int cores, double draw, double load
   constexpr double kServer = 0.05;
   const GovernorSettings settings{.policy = policy, .pause_delay = 200us};
   Governor governor(settings, cores, 0s);
-  governor.on_layout({.slice_units = {1}}, 0s);
+  governor.on_layout({.slices = {{1}}}, 0s);
   governor.share_quota({.cores = 1.0 * cores}, draw, kServer, 0s);
   governor.set_job_count(1, 0s);
   Random random(seed);
@@ -32,7 +32,7 @@ QuotaUse use_of_quota(TrainingPolicy policy, int cores, double draw, double load
     const Time now = step * kStep;
     if (step % 100 == 0) {
       busy = random.uniform() < load;
-      governor.on_slice(0, busy, kNever, now);
+      governor.on_slice(0, {.levels = {static_cast<uint8_t>(busy)}}, now);
     }
     if (step % 100 == 0 || now >= governor.decision().wake) governor.decide(now);
     if (!governor.decision().paused) runs_until = now + kStep + settings.pause_delay;
