@@ -21,7 +21,7 @@ namespace cotenant {
 namespace {
 
 // Enough to know a quick model by, however much time is left.
-constexpr size_t kPlentyOfRuns = 40;
+constexpr size_t kPlentyOfRuns = 24;
 
 // A gap lasts as long as the run before it, up to this.
 constexpr Duration kLongestGap = std::chrono::milliseconds(2);

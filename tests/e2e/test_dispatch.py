@@ -148,7 +148,8 @@ def test_a_pinned_plan_puts_each_slice_on_its_own_core(serve, tmp_path):
 
 
 @needs_two_cores
-def test_replanning_takes_a_device_as_load_rises_and_gives_it_back(serve):
+@pytest.mark.parametrize("rows", [1, 4])
+def test_replanning_takes_a_device_as_load_rises_and_gives_it_back(serve, tmp_path, rows):
     devices = [{"kind": "cpu", "cores": [core]} for core in CORES[:2]]
     server = serve({"name": "heavy", "slo_ms": 400}, devices=devices, planning={"period_s": 2})
 
@@ -160,7 +161,10 @@ def test_replanning_takes_a_device_as_load_rises_and_gives_it_back(serve):
     for _ in range(10):
         server.infer("heavy", {"x": np.ones((1, 1, 1), np.float32)})
     one_core_rate = 10 / (time.monotonic() - start)
-    traffic = ["--model", "heavy", "--rate", 1.2 * one_core_rate, "--seconds", 7]
+    inputs = tmp_path / "inputs.json"
+    inputs.write_text(json.dumps({"data": [{"x": {"content": [1] * rows, "shape": [rows, 1, 1]}}]}))
+    traffic = ["--model", "heavy", "--input-data", inputs, "--seconds", 7]
+    traffic += ["--rate", 1.2 * one_core_rate / rows]
     assert cotenant_json("load", "--url", server.url, *traffic)["models"]["heavy"]["errors"] == 0
     assert devices_in_use() == 2
     wait_until(lambda: devices_in_use() == 1, "the second device to fall free")

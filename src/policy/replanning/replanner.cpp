@@ -85,6 +85,39 @@ bool level_rates(PlanInput& input) {
   return levelled != loads;
 }
 
+double fastest_time_ms(const PlanInput& input, const std::string& model, const RequestKind& kind) {
+  double least = HUGE_VAL;
+  for (const DeviceSpec& device : input.devices) {
+    for (const auto& [size, curve] : input.profiles.curves(model, device.name)) {
+      least = std::min(least, curve.latency_ms(kind.rows, kind.size));
+    }
+  }
+  return least;
+}
+
+// No plan holds for a model with too many requests that take over half of its SLO, so none would
+// look better than another. This plans their work as more of the model's other requests. Returns
+// whether it changed anything.
+bool fold_oversized_requests(const std::vector<Obstacle>& obstacles, PlanInput& input) {
+  bool folded = false;
+  for (ModelSpec& model : input.models) {
+    const auto is_its = [&](const Obstacle& obstacle) {
+      return obstacle.kind == Obstacle::Kind::kSlo && obstacle.model == model.name;
+    };
+    if (!model.slo_ms || std::ranges::none_of(obstacles, is_its)) continue;
+    RequestMix mix = input.profiles.mix(model.profile);
+    const size_t oversized = std::erase_if(mix, [&](const RequestKind& kind) {
+      return 2 * fastest_time_ms(input, model.profile, kind) > *model.slo_ms;
+    });
+    if (oversized == 0 || mix.empty()) continue;
+    const double cost_of_all = cost_of(input, model.profile, model);
+    input.profiles.set_mix(model.profile, std::move(mix));
+    model.rate *= cost_of_all / cost_of(input, model.profile, model);
+    folded = true;
+  }
+  return folded;
+}
+
 }  // namespace
 
 Replanner::Replanner(PlanInput input, Plan plan, Duration period, Time now)
@@ -260,8 +293,9 @@ NodePlan Replanner::next_plan(Time now) {
   const PlanInput planned = input_as_planned();
   PlanInput input = planned;
   NodePlan next = plan_node(input);
-  if (!next.obstacles.empty() && level_rates(input)) next.plan = plan_node(input).plan;
-  if (!should_move(input, next)) next.plan = with_rates_of(next.plan, plan_);
+  NodePlan offered = fold_oversized_requests(next.obstacles, input) ? plan_node(input) : next;
+  if (!offered.obstacles.empty() && level_rates(input)) offered.plan = plan_node(input).plan;
+  next.plan = should_move(input, offered) ? offered.plan : with_rates_of(offered.plan, plan_);
   if (!next.obstacles.empty()) {
     relieve_floods(planned, next.plan);
   } else if (is_missing() && now - moved_at_ >= kSettlesAfterMove &&

@@ -59,6 +59,24 @@ class LiveCorrection : public testing::Test {
   Time now_{0};
 };
 
+TEST_F(LiveCorrection, MoreRowsAtTheSameRateGetDevicesWithinSecondsAndGiveThemBackLater) {
+  watch(30s, one_row);
+  EXPECT_EQ(plans_, 0);
+  watch(6s, [] { return 6; });
+  EXPECT_GE(plan_.devices.size(), 2U);
+  watch(30s, [] { return 6; });
+  EXPECT_GE(plan_.devices.size(), 3U);
+  watch(50s, one_row);
+  EXPECT_EQ(plan_.devices.size(), 1U);
+}
+
+// Requests that no slice can finish in time must not stop the plan from following the others.
+TEST_F(LiveCorrection, AFewRequestsTooLargeForTheSloLeaveTheOthersTheirDevices) {
+  int requests = 0;
+  watch(60s, [&] { return ++requests % 25 == 0 ? 60 : 3; });
+  EXPECT_GE(plan_.devices.size(), 2U);
+}
+
 TEST_F(LiveCorrection, TrafficThatVariesAsItsMixSaysCausesNoPlan) {
   input_.profiles.set_mix("m", {{.rows = 1, .share = 0.9}, {.rows = 8, .share = 0.1}});
   std::mt19937 random(1);
