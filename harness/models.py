@@ -8,6 +8,7 @@ import os
 import sys
 import urllib.request
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,12 +52,21 @@ class Model:
         return self.path.with_suffix(f".inputs-{elements}.json")
 
 
-def with_input_data(model: Model) -> Model:
+def write_input_data(samples: Sequence[Inputs], path: Path) -> Path:
+    """A sample of one row leaves its batch axis out, as perf_analyzer needs."""
     entries = [
-        {name: {"content": t.ravel().tolist(), "shape": t.shape[1:]} for name, t in sample.items()}
-        for sample in model.samples
+        {
+            name: {"content": t.ravel().tolist(), "shape": t.shape[1:] if len(t) == 1 else t.shape}
+            for name, t in sample.items()
+        }
+        for sample in samples
     ]
-    model.input_data.write_text(json.dumps({"data": entries}))
+    path.write_text(json.dumps({"data": entries}))
+    return path
+
+
+def with_input_data(model: Model) -> Model:
+    write_input_data(model.samples, model.input_data)
     return model
 
 
@@ -116,6 +126,33 @@ def _minilm(sizes: Sizes) -> Model:
         for text in map(tokenizer.encode, SENTENCES)
     ]
     return Model("minilm", folder / "onnx/model.onnx", source, samples)
+
+
+def reranker() -> Path:
+    """A cross-encoder as ONNX, with its tokenizer.json beside it. It needs Hugging Face."""
+    source = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    path = FOLDER / "reranker" / "model.onnx"
+    if path.exists():
+        return path
+    _check_hub_is_in_reach()
+    import torch
+    from huggingface_hub import hf_hub_download
+    from transformers import AutoModelForSequenceClassification
+
+    class Scorer(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.bert = AutoModelForSequenceClassification.from_pretrained(source)
+
+        def forward(self, ids: Any, mask: Any, types: Any) -> Any:
+            return self.bert(input_ids=ids, attention_mask=mask, token_type_ids=types).logits
+
+    hf_hub_download(source, "tokenizer.json", local_dir=path.parent)
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    sample = {name: np.ones((2, 8), np.int64) for name in names}
+    sample["attention_mask"][1, -1] = 0  # A trace drops a mask that is all ones.
+    _export(Scorer(), sample, {0: "batch", 1: "tokens"}, path)
+    return path
 
 
 def _generated(sizes: Sizes) -> list[Model]:
