@@ -16,7 +16,7 @@ class Option;
 // one source file.
 namespace cotenant::cli {
 
-enum ExitStatus { kSuccess = 0, kFailure = 1, kBadInput = 2, kNoPlan = 3 };
+enum ExitStatus { kSuccess = 0, kFailure = 1, kBadInput = 2, kNoPlan = 3, kPlanMissed = 4 };
 
 // One declared argument, to refine.
 class Argument {

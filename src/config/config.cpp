@@ -36,6 +36,9 @@ void check_names_differ(const Config& config) {
 }  // namespace
 
 Config read_config(const std::filesystem::path& file, ListsModels lists) {
+  if (std::error_code error; std::filesystem::is_regular_file(file / kConfigInFolder, error)) {
+    return read_config(file / kConfigInFolder, lists);
+  }
   const YamlSection top(YamlValue::read(file),
                         {"devices", "profiles", "pairs", "models", "pipelines", "planning",
                          "training", "server", "simulation"});

@@ -74,6 +74,15 @@ std::string read_name(const YamlValue& value) {
   return name;
 }
 
+int default_max_queue(const ModelSpec& spec) {
+  return static_cast<int>(
+      std::clamp(spec.rate * spec.slo_ms.value_or(kQueuedWithoutSloMs) / 250, kLeastQueue, 1e8));
+}
+
+Duration default_max_wait(const ModelSpec& spec) {
+  return from_ms(std::max(kLeastWaitMs, 4 * spec.slo_ms.value_or(0)));
+}
+
 ModelSpec read_service(const YamlSection& section) {
   ModelSpec spec;
   spec.name = read_name(section.get("name"));
@@ -88,15 +97,10 @@ ModelSpec read_service(const YamlSection& section) {
   if (const auto v = section.find("late")) {
     spec.late = static_cast<Late>(v->choice({"serve", "reject"}));
   }
-  // By default, neither bound touches a request that could still be on time.
-  const double slo_ms = spec.slo_ms.value_or(0);
   const auto queue = section.find("max_queue");
-  spec.max_queue =
-      queue ? queue->integer(1)
-            : static_cast<int>(std::clamp(
-                  spec.rate * spec.slo_ms.value_or(kQueuedWithoutSloMs) / 250, kLeastQueue, 1e8));
+  spec.max_queue = queue ? queue->integer(1) : default_max_queue(spec);
   const auto wait = section.find("max_wait_ms");
-  spec.max_wait = from_ms(wait ? wait->positive(1e9) : std::max(kLeastWaitMs, 4 * slo_ms));
+  spec.max_wait = wait ? from_ms(wait->positive(1e9)) : default_max_wait(spec);
   return spec;
 }
 

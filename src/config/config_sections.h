@@ -8,6 +8,9 @@
 // The readers of the configuration's larger sections, for read_config().
 namespace cotenant {
 
+// What read_config() reads when it is given a folder.
+inline constexpr const char* kConfigInFolder = "cotenant.yaml";
+
 std::vector<DeviceConfig> read_devices(const YamlValue& list);
 ModelConfig read_model(const YamlValue& value);
 PipelineConfig read_pipeline(const YamlValue& value, const std::vector<ModelConfig>& models);
@@ -24,6 +27,10 @@ std::vector<int> stages_before(const Wiring& inputs);
 // The keys that models and pipelines have in common, followed by `own`.
 std::vector<std::string> with_service_keys(const std::vector<std::string>& own);
 ModelSpec read_service(const YamlSection& section);
+
+// Neither of these bounds touches a request that could still be on time.
+int default_max_queue(const ModelSpec& spec);
+Duration default_max_wait(const ModelSpec& spec);
 
 // A name that can stand in a URL's path.
 std::string read_name(const YamlValue& value);

@@ -12,6 +12,8 @@
 
 namespace cotenant {
 
+struct Definition;
+
 using Endpoints = std::vector<std::shared_ptr<Endpoint>>;
 
 struct Lookup {
@@ -31,6 +33,7 @@ class Catalog {
     std::string reason;   // Why it is unavailable, or why its last load failed.
     bool failed = false;  // It was wanted and cannot be had, as against not being wanted.
     Endpoints versions;   // Newest first. There are some just when it is ready.
+    std::shared_ptr<const Definition> definition;  // Of those versions.
 
     // As plans and reports name a version: the newest by its name, and others as NAME/VERSION.
     std::string name_of(const Endpoint& version) const;

@@ -51,9 +51,13 @@ void EndpointTable::publish(const model_action::Publish& action,
 void EndpointTable::set_status(const model_action::SetStatus& action) {
   if (!action.status) return catalog_.erase(action.name);
   const NameStatus& status = *action.status;
-  catalog_.set(action.name,
-               {status.state, status.reason, status.failed,
-                status.servable != 0 ? servables_.at(status.servable).endpoints : Endpoints()});
+  Catalog::Entry entry{status.state, status.reason, status.failed};
+  if (status.servable != 0) {
+    const Servable& servable = servables_.at(status.servable);
+    entry.versions = servable.endpoints;
+    entry.definition = std::make_shared<const Definition>(servable.loaded->definition);
+  }
+  catalog_.set(action.name, std::move(entry));
 }
 
 model_event::Observed EndpointTable::traffic() const {

@@ -102,8 +102,10 @@ InferenceServer::InferenceServer(Config config, Options options)
     : parts_(std::make_unique<Parts>(std::move(config), std::move(options))) {
   Parts& parts = *parts_;
   try {
-    parts.registry = std::make_unique<JobRegistry>(parts.options.socket, parts.config, parts.driver,
-                                                   parts.pauses);
+    if (!parts.options.socket.empty()) {
+      parts.registry = std::make_unique<JobRegistry>(parts.options.socket, parts.config,
+                                                     parts.driver, parts.pauses);
+    }
   } catch (const SocketInUse& error) {
     if (parts.options.socket_required) throw;
     log::warn("{}; this one takes no jobs unless it is given another with --socket", error.what());

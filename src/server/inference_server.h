@@ -35,7 +35,7 @@ class Router {
 class InferenceServer {
  public:
   struct Options {
-    std::filesystem::path socket;
+    std::filesystem::path socket;  // With none, it takes no jobs.
     bool socket_required = false;  // If not, and another server has it, this one takes no jobs.
     std::vector<std::shared_ptr<ModelSource>> sources;
     std::optional<std::vector<std::string>> first_models;  // By default, all of the sources'.

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <optional>
 #include <vector>
 
 #include "policy/live_cost.h"
+#include "server/arrival_log.h"
 #include "server/history.h"
+#include "util/clock.h"
 #include "util/histogram.h"
 #include "util/mutex.h"
 
@@ -17,8 +18,9 @@ class RequestStats {
  public:
   RequestStats(std::optional<double> slo_ms, double percentile, Time now);
 
-  void count_arrival() { ++arrivals_; }
-  uint64_t arrivals() const { return arrivals_; }
+  void count_arrival() { arrivals_.add(clock_now()); }
+  uint64_t arrivals() const { return arrivals_.count(); }
+  const ArrivalLog& arrival_log() const { return arrivals_; }
 
   void record(const Outcome& outcome, Duration latency, size_t input_elements, Time now);
   void record_stage(const Outcome& outcome, Duration latency, Time now);
@@ -74,7 +76,7 @@ class RequestStats {
 
   std::optional<double> slo_ms_;
   double percentile_;
-  std::atomic<uint64_t> arrivals_ = 0;
+  ArrivalLog arrivals_;
 
   Mutex mutex_;
   Totals totals_ GUARDED_BY(mutex_);

@@ -16,4 +16,11 @@ std::string triton_metrics(const InferenceServer& server);
 // Throws InputError if no such model is served.
 std::string explain_json(const InferenceServer& server, const std::string& model);
 
+// For `cotenant record`: the configuration and the corrected costs.
+std::string recording_json(const InferenceServer& server);
+
+// When the model's latest requests came, less its first `after`. An older version is NAME/VERSION.
+// Throws InputError if no such model is served.
+std::string arrivals_json(const InferenceServer& server, const std::string& model, uint64_t after);
+
 }  // namespace cotenant

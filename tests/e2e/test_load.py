@@ -67,6 +67,19 @@ def test_load_is_open_loop_and_sends_the_users_inputs_and_headers(other, tmp_pat
     assert due == pytest.approx([i / 50 for i in range(20)], abs=1e-4)
 
 
+def test_load_sends_every_sample_as_often_in_a_shuffled_order(other, tmp_path):
+    samples = [[rows, 0] * rows for rows in range(1, 9)]
+    entries = [{"x": {"content": data, "shape": [len(data) // 2, 2]}} for data in samples]
+    (tmp_path / "in.json").write_text(json.dumps({"data": entries}))
+    (tmp_path / "t.txt").write_text("".join(f"{100 + i / 50}\n" for i in range(24)))
+    arguments = ["--trace", tmp_path / "t.txt", "--input-data", tmp_path / "in.json"]
+    cotenant_json("load", "--url", other.url, "--model", "m", *arguments)
+    sent = [data for _, data in other.seen]
+    assert sorted(sent) == sorted(samples * 3)
+    # In the file's order, 21 of them would follow the one with a row fewer.
+    assert sum(b[0] == a[0] + 1 for a, b in zip(sent, sent[1:], strict=False)) < 10
+
+
 def test_load_and_simulate_replay_what_load_logged(serve, tmp_path):
     server = serve("double", "negate")
     log = tmp_path / "log.csv"

@@ -113,6 +113,17 @@ def test_each_policy_places_the_configured_rates(config, policy):
     assert rates == pytest.approx({"small": 900, "large": 500})
 
 
+def test_what_was_assumed_is_said_once_with_the_models_that_it_is_true_of(config, tmp_path):
+    (tmp_path / "log.csv").write_text("time_s\n0\n1\n2\n")
+    path = config("{name: small, slo_ms: 30, arrivals: log.csv}, {name: large, rate: 1}")
+    lines = cotenant("plan", path, "--policy", "turns").stdout.splitlines()
+    (spread,) = (line for line in lines if "no spread" in line)
+    (poisson,) = (line for line in lines if "Poisson" in line)
+    assert "large" not in spread and poisson.startswith("- large: ")
+    assumed = plan_json(path, "--policy", "turns")["assumptions"]
+    assert (assumed["small"]["has_log"], assumed["large"]["spread"]) == (True, 0)
+
+
 def test_the_picture_shows_slices_tails_and_the_bound(config):
     text = cotenant("plan", config("{name: large, slo_ms: 19, rate: 1}")).stdout
     for part in ["device 0 (modelled)", "####", "large: batch", "tail ms", "fewer than 1"]:

@@ -177,6 +177,19 @@ Reply explanation(const Protocol& protocol, const Request& request) {
   }
 }
 
+Reply arrivals(const Protocol& protocol, const Request& request) {
+  const std::string model = query_value(request.query, "model");
+  if (model.empty()) return error_reply(400, "name a model: /cotenant/arrivals?model=NAME");
+  const std::string given = query_value(request.query, "after");
+  const int64_t after = given.empty() ? 0 : parse_integer(given).value_or(-1);
+  if (after < 0) return error_reply(400, "after: expected a count of requests");
+  try {
+    return {200, {arrivals_json(protocol.service(), model, after)}};
+  } catch (const InputError& unknown) {
+    return error_reply(404, unknown.what());
+  }
+}
+
 std::optional<Reply> page_at(const Protocol& protocol, const Request& request) {
   const InferenceServer& service = protocol.service();
   if (is_at(request, {"v2", "health", "live"})) return Reply{200, {R"({"live":true})"}};
@@ -194,6 +207,8 @@ std::optional<Reply> page_at(const Protocol& protocol, const Request& request) {
   if (is_at(request, {"cotenant", "status"}))
     return Reply{200, {with_memory(status_json(service), protocol.budget().use())}};
   if (is_at(request, {"cotenant", "explain"})) return explanation(protocol, request);
+  if (is_at(request, {"cotenant", "record"})) return Reply{200, {recording_json(service)}};
+  if (is_at(request, {"cotenant", "arrivals"})) return arrivals(protocol, request);
   return std::nullopt;
 }
 

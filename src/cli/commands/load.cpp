@@ -3,12 +3,12 @@
 
 #include "cli/command.h"
 #include "cli/destination.h"
+#include "client/flows.h"
 #include "client/open_loop.h"
 #include "client/remote_model.h"
 #include "config/arrivals.h"
 #include "config/table.h"
 #include "policy/arrivals.h"
-#include "util/clock.h"
 #include "util/files.h"
 #include "util/histogram.h"
 #include "util/json.h"
@@ -31,7 +31,6 @@ struct Stream {
   Duration length;
   std::vector<std::string> requests;
   std::optional<double> slo_ms;
-  Time next_due{0};
   uint64_t sent = 0;
   uint64_t on_time = 0;
   Histogram served_ms;
@@ -56,14 +55,14 @@ class Load : public Command {
     arguments
         .add("--seconds", seconds_, "How long to send (default: 10, or all the steps or trace)")
         .range(1e-3, 1e7);
-    arguments.add("--input-data", inputs_, "Inputs in perf_analyzer's JSON form, sent in turn")
+    arguments.add("--input-data", inputs_, "Inputs in perf_analyzer's JSON form, shuffled")
         .shown_as("FILE");
     arguments
         .add("--slo-ms", slos_,
              "What counts as on time (default: the server's SLO, else any reply)")
         .range(1e-6, 1e9);
     arguments.add("-H,--header", headers_, "A header for every request, as 'Name: value'");
-    arguments.add("--seed", seed_, "The same seed gives the same arrivals");
+    arguments.add("--seed", seed_, "The same seed gives the same arrivals and order of inputs");
     arguments.add("--timeout", timeout_s_, "Seconds until a request is given up").range(1e-3, 1e6);
     arguments.add("--log", log_, "Write each request's time, latency and status as CSV")
         .shown_as("FILE");
@@ -153,25 +152,16 @@ class Load : public Command {
       std::signal(SIGINT, SIG_DFL);
     });
     raise_descriptor_limit();
-    const auto advance = [](Stream& stream) {
-      const Time due = stream.arrivals.next();
-      stream.next_due = due < stream.length ? due : kNever;
-    };
-    std::ranges::for_each(streams, advance);
-    const Time start = clock_now();
-    const auto next = [&]() -> std::optional<client::ScheduledRequest> {
-      Stream& stream = *std::ranges::min_element(streams, {}, &Stream::next_due);
-      if (stream.next_due == kNever || interrupted) return std::nullopt;
-      const client::ScheduledRequest request{
-          start + stream.next_due, &stream.requests[stream.sent++ % stream.requests.size()],
-          static_cast<size_t>(&stream - streams.data())};
-      advance(stream);
-      return request;
-    };
-    const auto answered = [&](const client::ScheduledRequest& request,
-                              const client::Response& response) {
-      const Duration latency = clock_now() - request.due;
-      Stream& stream = streams[request.tag];
+    std::vector<client::Flow> flows;
+    flows.reserve(streams.size());
+    for (const Stream& stream : streams) {
+      flows.push_back({stream.arrivals, stream.length, {}, seed_for(seed_, stream.model)});
+      for (const std::string& request : stream.requests) flows.back().requests.push_back(&request);
+    }
+    const auto answered = [&](const client::Exchange& exchange, const client::Response& response) {
+      const Duration latency = exchange.latency;
+      Stream& stream = streams[exchange.flow];
+      ++stream.sent;
       if (response.status == 200) {
         stream.served_ms.add(to_ms(latency));
         if (!stream.slo_ms || to_ms(latency) <= *stream.slo_ms) ++stream.on_time;
@@ -179,10 +169,11 @@ class Load : public Command {
         stream.first_error = client::error_of(response);
       }
       if (!log_) return;
-      log += fmt::format("{},{:.6f},{:.3f},{}\n", csv_cell(stream.model),
-                         to_seconds(request.due - start), to_ms(latency), response.status);
+      log += fmt::format("{},{:.6f},{:.3f},{}\n", csv_cell(stream.model), to_seconds(exchange.due),
+                         to_ms(latency), response.status);
     };
-    client::send_open_loop(target, from_seconds(timeout_s_), next, answered);
+    client::send_flows(target, flows, from_seconds(timeout_s_), answered,
+                       [] { return interrupted.load(); });
     if (log_) write_file(*log_, log);
   }
 

@@ -1,7 +1,11 @@
 #include <algorithm>
+#include <cstdio>
 
 #include "cli/command.h"
+#include "cli/verifying.h"
+#include "cli/what_if.h"
 #include "config/plan_json.h"
+#include "planning/assumed.h"
 #include "planning/checked/checked_plan.h"
 #include "planning/input.h"
 #include "planning/picture.h"
@@ -9,11 +13,14 @@
 #include "util/json.h"
 #include "util/log.h"
 #include "util/text.h"
+#include "verify/report.h"
 
 namespace cotenant::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+constexpr double kVerifySeconds = 60;
 
 void print(const Json& json) { fmt::print("{}\n", json_text(json, 2)); }
 
@@ -37,7 +44,8 @@ struct SweptSlo {
 class PlanCommand : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("CONFIG", config_, "The configuration, with profiles and rates").required();
+    arguments.add("CONFIG", config_, "The configuration with profiles and rates, or a recording")
+        .required();
     arguments.add("--policy", policy_, "How to plan; by default the configuration's, or best")
         .one_of(planning_policies());
     arguments
@@ -48,35 +56,76 @@ class PlanCommand : public Command {
         .shown_as("SLO,...");
     arguments.add("--model", swept_model_, "Sweep only this model's or pipeline's SLO")
         .shown_as("NAME");
+    what_if_.declare(arguments);
+    arguments.flag("--verify", verify_,
+                   "Serve the plan on this machine under its traffic, and print promised beside "
+                   "measured");
+    arguments.add("--seconds", seconds_, "How long --verify sends requests (default: 60)")
+        .range(0.1, 1e6)
+        .shown_as("S");
     arguments.flag("--json", json_, "Print JSON, which `planning.plan` can name");
-    arguments.footer("Exits with 3 if no plan meets the SLOs.");
+    arguments.footer(
+        "Exits with 3 if no plan meets the SLOs, and with 4 if --verify finds that the plan does "
+        "not hold.");
   }
 
   int run() override {
-    if (swept_model_ && sweep_.empty()) throw InputError("--model needs --sweep-slo");
+    check_flags();
     const std::vector<SweptSlo> slos(sweep_.begin(), sweep_.end());
-    PlanInput input = read_plan_input(read_config(config_));
+    Config config = read_config(config_);
+    std::optional<PlanVerifier> verifier;
+    if (verify_) verifier.emplace(config);
+    PlanInput input = read_plan_input(config);
+    what_if_.apply(input);
     if (policy_) input.policy = *policy_;
     for (const ModelSpec* spec : services_of(input)) {
       if (spec->slo_ms && spec->rate == 0 && spec->arrivals.empty()) {
         log::warn("'{}' has no rate, so it is planned for a light load", spec->name);
       }
     }
-    return slos.empty() ? plan(input) : sweep(input, slos);
-  }
+    if (!slos.empty()) return sweep(input, slos);
 
- private:
-  int plan(const PlanInput& input) const {
     const PlanResult result = plan_and_report(input);
     if (!result.plan) {
       if (json_) print(obstacles_json(input, result.obstacles));
       return kNoPlan;
     }
-    const Plan& plan = *result.plan;
+    Json json;
+    describe(input, *result.plan, json);
+    const int status = verifier ? check_live(*verifier, input, *result.plan, json) : kSuccess;
+    if (json_) print(json);
+    return status;
+  }
+
+ private:
+  void check_flags() const {
+    if (swept_model_ && sweep_.empty()) throw InputError("--model needs --sweep-slo");
+    if (seconds_ && !verify_) throw InputError("--seconds needs --verify");
+    if (verify_ && !sweep_.empty()) throw InputError("give --verify or --sweep-slo, not both");
+    if (verify_ && what_if_.devices) {
+      throw InputError("--verify serves on the configured devices, so it cannot go with --devices");
+    }
+  }
+
+  // Like describe(), it prints text at once, or else adds to `json`.
+  int check_live(const PlanVerifier& verifier, const PlanInput& input, const Plan& plan,
+                 Json& json) const {
+    std::fflush(stdout);
+    const verify::Verification result =
+        verifier.run(input, plan, from_seconds(seconds_.value_or(kVerifySeconds)));
+    if (json_) {
+      json["verify"] = verify::report_json(result);
+    } else {
+      fmt::print("\n{}", verify::report_text(result));
+    }
+    return result.holds() ? kSuccess : kPlanMissed;
+  }
+
+  void describe(const PlanInput& input, const Plan& plan, Json& json) const {
     const std::vector<ModelForecast> models = forecast(input, plan);
     const int bound = device_lower_bound(input);
     if (json_) {
-      Json json = plan_to_json(plan);
+      json = plan_to_json(plan);
       json["policy"] = input.policy;
       json["lower_bound"] = bound;
       for (const ReservedRoom& room : input.reservations) {
@@ -89,9 +138,10 @@ class PlanCommand : public Command {
                                         {"attainment", model.attainment},
                                         {"headroom", model.headroom - 1}};
       }
-      print(json);
+      json["assumptions"] = assumptions_json(assumptions(input));
     } else {
       fmt::print("{}\n{}\n", draw_plan(input, plan), forecast_table(models));
+      fmt::print("{}", assumptions_text(assumptions(input)));
       fmt::print("Tail latency and on time are simulated; headroom in rate is estimated.\n");
       fmt::print("Devices: {} of {}, by `{}`. No plan holds every SLO on fewer than {}.\n",
                  plan.devices.size(), device_count(input.devices), input.policy, bound);
@@ -102,7 +152,6 @@ class PlanCommand : public Command {
                   input.policy, model.name, 100 * model.attainment);
       }
     }
-    return kSuccess;
   }
 
   static Json obstacles_json(const PlanInput& input, const std::vector<Obstacle>& obstacles) {
@@ -166,6 +215,9 @@ class PlanCommand : public Command {
   std::optional<std::string> policy_;
   std::vector<std::string> sweep_;
   std::optional<std::string> swept_model_;
+  WhatIf what_if_;
+  bool verify_ = false;
+  std::optional<double> seconds_;
   bool json_ = false;
 };
 

@@ -29,7 +29,7 @@ class Profile : public Command {
   int run() override {
     Config config = read_config(config_);
     resolve_real_devices(config);
-    std::vector<std::string> inputs = {config_};
+    std::vector<std::string> inputs = {config.file};
     for (const ModelConfig& model : config.models) {
       inputs.insert(inputs.end(), {model.path, model.sample_inputs, model.arrivals});
     }

@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/destination.h"
+#include "cli/what_if.h"
 #include "planning/checked/checked_plan.h"
 #include "planning/input.h"
 #include "sim/scenario/settings_reader.h"
@@ -41,7 +42,8 @@ std::vector<std::string> files_read(const Config& config, const std::optional<st
 class SimulateCommand : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("CONFIG", config_, "The configuration, with profiles and rates").required();
+    arguments.add("CONFIG", config_, "The configuration with profiles and rates, or a recording")
+        .required();
     arguments
         .add("--seconds", seconds_, "How long requests arrive; by default 60, or a trace's length")
         .range(0.001, sim::kLongestRunSeconds)
@@ -51,6 +53,7 @@ class SimulateCommand : public Command {
     arguments.add("--load", load_, "Multiply every rate, without planning for it")
         .range(1e-6, 1e6)
         .shown_as("FACTOR");
+    what_if_.declare(arguments);
     arguments.add("--plan", plan_, "Run a plan saved by `plan --json`").shown_as("FILE");
     arguments.add("--policy", policy_, "How to plan; by default the configuration's, or best")
         .one_of(planning_policies());
@@ -78,6 +81,7 @@ class SimulateCommand : public Command {
       check_destination(*report_, files_read(config, plan_));
     }
     PlanInput input = read_plan_input(config);
+    what_if_.apply(input);
     const sim::Settings settings = settings_for(config, input);
 
     check_size(input, settings);
@@ -109,6 +113,10 @@ class SimulateCommand : public Command {
 
   sim::Settings settings_for(const Config& config, const PlanInput& input) const {
     sim::Settings settings = sim::read_settings(config, input);
+    for (auto& [name, trace] : settings.traces) what_if_.apply(trace);
+    for (auto& [name, steps] : settings.steps) {
+      for (RateStep& step : steps) step.rate *= what_if_.scale;
+    }
     if (seconds_) settings.length = from_seconds(*seconds_);
     if (seed_) settings.seed = *seed_;
     settings.load = load_;
@@ -140,6 +148,7 @@ class SimulateCommand : public Command {
   std::optional<double> seconds_;
   std::optional<uint64_t> seed_;
   double load_ = 1;
+  WhatIf what_if_;
   std::optional<std::string> plan_;
   std::optional<std::string> policy_;
   std::optional<std::string> training_;

@@ -1,0 +1,2 @@
+find_package(OpenSSL REQUIRED)
+cotenant_library(record PUBLIC cotenant::client cotenant::config PRIVATE OpenSSL::Crypto)
