@@ -9,7 +9,7 @@ namespace {
 constexpr Duration kPeriod = std::chrono::milliseconds(250);
 constexpr double kMargin = 0.25;    // Of a model's spare time.
 constexpr double kProbeGain = 0.1;  // Of the tail headroom, for a percentile's worth of requests.
-constexpr double kLargestBudget = 0.6;
+constexpr double kLargestBudget = 1;
 constexpr double kNegligibleBudget = 0.001;
 constexpr double kMissMemory = 0.02;  // For each request.
 constexpr double kMissesInTail = 5;

@@ -13,7 +13,7 @@ constexpr double kHarmlessWhileMissing = 0.02;
 // Any others are taken to do at least this much harm.
 constexpr double kLeastHarm = 0.15;
 // A budget above the safe one is spent only while this much of the spare time is in hand.
-constexpr double kSlackForSurplus = 0.4;
+constexpr double kSlackForSurplus = 0.25;
 
 // The least part of the budget that is spent on a stream's own cores.
 constexpr double kLeastLocalPart = 0.25;

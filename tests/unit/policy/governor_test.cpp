@@ -191,11 +191,11 @@ class OnTwoCores : public ::testing::Test {
     for (int i = 0; i < batches; ++i) {
       const Time start = now;
       load({1, 0});
-      for (double done_ms = 0; done_ms < 10; now += 500us) {
+      for (double done_ms = 0; done_ms < 10; now += 125us) {
         const Decision& decision = governor.decide(now);
         const bool is_local = !decision.paused && !decision.vacated[0];
-        if (!decision.paused) (is_local ? exposure.local : exposure.remote) += 500us;
-        done_ms += 0.5 * (decision.paused ? 1 : is_local ? local_speed : remote_speed);
+        if (!decision.paused) (is_local ? exposure.local : exposure.remote) += 125us;
+        done_ms += 0.125 * (decision.paused ? 1 : is_local ? local_speed : remote_speed);
       }
       governor.on_batch({0, now - start, 10ms}, now);
       governor.on_outcome(0, {.arrived = start, .deadline = start + 100ms}, now, now);
@@ -233,6 +233,13 @@ TEST_F(OnTwoCores, AJobThatSlowsTheOtherCoreIsPaused) {
   serve(5, 0.5, 0.5);
   EXPECT_GT(governor.state(now).remote_slowdown, 1.1);
   EXPECT_TRUE(load({1, 0}).paused);
+}
+
+TEST_F(OnTwoCores, SlightHarmIsBorneOnlyWhileThePercentileHolds) {
+  serve(600, 0.98, 1);
+  EXPECT_EQ(governor.state(now).allowance, 90ms);
+  for (int i = 0; i < 10; ++i) miss();
+  EXPECT_TRUE(load({1, 0}).vacated[0]);
 }
 
 TEST_F(OnTwoCores, WorkWithoutAnSloTakesItsCoreEvenFromAHarmlessJob) {

@@ -24,6 +24,20 @@ TEST(BusyDevice, AJobGetsMostOfWhatBusySlicesLeaveOfTheirCores) {
   }
 }
 
+TEST(BusyDevice, NoJobThatHarmsOnlyItsOwnCoresIsStarvedOrCostsAnSlo) {
+  const BusyDevice device(DeviceKind::kCpu, kThreeSlices, std::chrono::seconds(60));
+  for (uint64_t seed = 1; seed <= 4; ++seed) {
+    Random random(seed);
+    const BusyDeviceResult result = device.run({.slowdown = 1 + 9 * random.uniform(),
+                                                .scaling = 1,
+                                                .speed_beside_inference = random.uniform() / 2,
+                                                .restart_cost = Duration(0)},
+                                               seed);
+    EXPECT_GE(result.attainment, 0.99) << seed;
+    EXPECT_GE(result.of_idle, 0.5) << seed;
+  }
+}
+
 TEST(BusyDevice, AJobGetsMostOfWhatBusySlicesLeaveOfAGpu) {
   const BusyDevice device(DeviceKind::kModelled, kThreeSlices, std::chrono::seconds(60));
   for (const double slowdown : {1.15, 1.6}) {
