@@ -5,7 +5,9 @@
 
 #include <bit>
 #include <cstdlib>
+#include <map>
 #include <thread>
+#include <utility>
 
 #include "util/background.h"
 #include "util/clock.h"
@@ -26,7 +28,24 @@ struct alignas(kTensorAlignment) BlockHeader {
   bool is_reused;
 };
 
+constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older C libraries do not declare.
+
 thread_local bool is_loading_weights = false;
+thread_local std::map<char*, size_t> loaded_blocks;
+
+// A small batch reads every weight once, and so misses the TLB on each small page. The blocks are
+// mostly too small for a huge page, but lie side by side. A kernel that refuses costs only speed.
+void move_to_huge_pages(const std::map<char*, size_t>& blocks) {
+  const auto page = static_cast<size_t>(::getpagesize());
+  for (auto block = blocks.begin(); block != blocks.end();) {
+    char* const start = block->first;
+    size_t bytes = 0;
+    for (; block != blocks.end() && block->first == start + bytes; ++block) {
+      bytes += (block->second + page - 1) / page * page;
+    }
+    ::madvise(start, bytes, kCollapse);
+  }
+}
 
 // Eight sizes for each doubling, so that tensors of nearly one size share blocks.
 size_t block_size_for(size_t bytes) {
@@ -102,6 +121,7 @@ void* try_allocate(size_t bytes) {
     if (::posix_memalign(&block.start, kTensorAlignment, bytes) != 0) return nullptr;
   } else if (is_loading_weights) {
     block = {map_block(bytes), bytes};
+    if (block.start != nullptr) loaded_blocks[static_cast<char*>(block.start)] = bytes;
   } else {
     block = BlockCache::instance().take(block_size_for(bytes));
   }
@@ -128,6 +148,7 @@ void free_tensor_memory(void* data) {
   } else if (header->is_reused) {
     BlockCache::instance().keep({header, header->mapped_bytes});
   } else {
+    if (is_loading_weights) loaded_blocks.erase(reinterpret_cast<char*>(header));
     ::munmap(header, header->mapped_bytes);
   }
 }
@@ -139,6 +160,9 @@ LoadingWeights::LoadingWeights() {
   is_loading_weights = true;
 }
 
-LoadingWeights::~LoadingWeights() { is_loading_weights = false; }
+LoadingWeights::~LoadingWeights() {
+  is_loading_weights = false;
+  move_to_huge_pages(std::exchange(loaded_blocks, {}));
+}
 
 }  // namespace cotenant

@@ -17,7 +17,7 @@ void free_tensor_memory(void* data);
 void release_idle_tensor_memory();
 
 // While one lives, what its thread allocates is not kept for reuse. Weights and their temporary
-// copies are of no use to runs.
+// copies are of no use to runs. At its end the weights are moved to huge pages.
 class LoadingWeights {
  public:
   LoadingWeights();
