@@ -57,13 +57,14 @@ void Dispatcher::add(int lane, const Request& request, const Patience& patience,
   const auto is_below = [&](const Running& running) {
     return running.level > account.terms.ordinary.level;
   };
-  if (patience.for_jobs) {
+  const bool for_jobs = patience.for_jobs && (patience.longest || account.terms.may_gather);
+  if (for_jobs) {
     account.timer.begin(account.lane, request, patience.longest, now);
   } else if (preempts_ && streams_.idle_count() == 0 &&
              std::ranges::any_of(streams_.running(), is_below)) {
     account.timer.begin(account.lane, request, std::nullopt, now);
   }
-  account.waits_for_jobs = patience.for_jobs;
+  account.waits_for_jobs = for_jobs;
   if (account.timer.is_waiting()) review_timers();
 }
 
@@ -111,10 +112,12 @@ bool Dispatcher::overdrawn(const Account& account, Time now) const {
   return used + scaled(account.lane.backlog(), 1 / account.share) > account.burst;
 }
 
-// A model that has drawn more than its share pre-empts only where no deadline is at stake.
+// A model beyond its share pre-empts only where no deadline is at stake. One with a backlog still
+// gets that share, or lower levels that are never idle would keep it from ever catching up.
 bool Dispatcher::may_preempt(const Account& account, const Running& victim, Time now) const {
   if (account.timer.is_waiting() || account.next_turn().level >= victim.level) return false;
-  if (victim.deadline == kNever || victim.is_bulk || !overdrawn(account, now)) return true;
+  if (victim.deadline == kNever || victim.is_bulk) return true;
+  if (account.paid_until <= now || !overdrawn(account, now)) return true;
   const auto has_timely = [&](const Account& other) {
     return &other != &account && other.lane.urgent_deadline() != kNever;
   };

@@ -1,6 +1,7 @@
 #include "policy/scheduling/tenants.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "policy/fair_share.h"
@@ -12,7 +13,7 @@ namespace {
 
 // What overloaded models are cut back to in all, so that the others have room for their bursts.
 constexpr double kLoadUnderOverload = 0.6;
-constexpr double kLightLoadRoom = 1.5;
+constexpr double kLightLoadRoom = 2;
 
 int planned_rows(const Tenant& tenant) {
   const double arrivals = tenant.rate * tenant.spec->slo_ms.value_or(0) / 1000;
@@ -99,12 +100,23 @@ std::vector<TenantTerms> terms_of(const std::vector<Tenant>& tenants, int stream
     }
     return turn;
   };
+  const auto may_gather = [&](int level) {
+    Duration longest{0};
+    for (size_t i = 0; i < tenants.size(); ++i) {
+      if (levels[i] == level)
+        longest = std::max(longest, tenants[i].estimator->predict(tenants[i].cap, 1));
+    }
+    return std::ranges::count(levels, level) == 1 ||
+           longest < turn_at(level, tenants.size()).longest_block / 4;
+  };
+  std::array<bool, kPriorityLevels> gathers{};
+  for (int level = 0; level < kPriorityLevels; ++level) gathers[level] = may_gather(level);
   const TenantTerms::Turn bulk = turn_at(bulk_level, tenants.size());
   std::vector<TenantTerms> terms;
   terms.reserve(tenants.size());
   for (size_t i = 0; i < tenants.size(); ++i) {
-    terms.push_back(
-        {shares[i], planned_rows(tenants[i]), usual_rows(tenants[i]), turn_at(levels[i], i), bulk});
+    terms.push_back({shares[i], planned_rows(tenants[i]), usual_rows(tenants[i]),
+                     gathers[levels[i]], turn_at(levels[i], i), bulk});
   }
   return terms;
 }

@@ -22,6 +22,7 @@ struct TenantTerms {
   double share;      // Of the slice's time.
   int planned_rows;  // The most efficient batch that its rate can gather within its SLO.
   int usual_rows;    // A request of more rows is beyond what the plan allows for.
+  bool may_gather;   // No model of its level has to fear a full batch of another.
 
   // For its ordinary requests and for its bulk ones: the priority level, and the longest batch that
   // leaves time to the models that cannot pre-empt that level.

@@ -119,7 +119,7 @@ class GatheringByDefault : public ::testing::Test, protected Rig {
 
   uint64_t ids = 0;
   int fixed_cost = add({.slo_ms = 20}, 32, 0.4, 0.05);
-  int cost_by_row = add({.slo_ms = 20}, 32, 0.4, 0.38);
+  int cost_by_row = add({.slo_ms = 20}, 4, 0.4, 0.38);
 };
 
 TEST_F(GatheringByDefault, RequestsWaitWhereThatSavesTimeAndEndInHalfOfTheirSlo) {
@@ -131,6 +131,17 @@ TEST_F(GatheringByDefault, RequestsWaitWhereThatSavesTimeAndEndInHalfOfTheirSlo)
 TEST_F(GatheringByDefault, RequestsDoNotWaitWhereRowsCostAsMuchTogetherOrFewCome) {
   EXPECT_EQ(serve(cost_by_row, 2s, 1ms).worst, 400us);
   EXPECT_EQ(serve(fixed_cost, 2s, 15ms).worst, 400us);
+}
+
+TEST(GatheringBesideASlowModel, NoRequestWaitsForAJobsSake) {
+  Rig rig;
+  const int quick = rig.add({.slo_ms = 20}, 32, 0.4, 0.05);
+  rig.add({.slo_ms = 100}, 1, 8, 0);
+  rig.scheduler().governor(0).set_job_count(1, rig.now);
+  for (int i = 0; i < 100; ++i, rig.now += 500us) {
+    rig.submit(quick);
+    ASSERT_EQ(rig.run_batch().rows, 1);
+  }
 }
 
 TEST_F(GatheringByDefault, ClientsThatWaitForTheirRepliesKeepTheirThroughput) {

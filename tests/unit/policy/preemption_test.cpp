@@ -64,11 +64,14 @@ TEST_F(Preemption, TimeThatABatchLostIsNotTakenForItsCost) {
   EXPECT_NEAR(scheduler().drift(without_slo), 1, 1e-3);
 }
 
-TEST_F(Preemption, AFloodDoesNotTakeTheCoresFromThoseWhoWait) {
+TEST_F(Preemption, AFloodGetsItsShareOfTheCoresAndNoMore) {
   fill_cores(large, large);
   submit(large);
   for (int i = 0; i < 5000; ++i) submit(small);
-  EXPECT_EQ(start_batch().rows, 0);
+  Duration taken{0};
+  for (const Time end = now + 100ms; now < end; now += 100us) taken += run_batch().expected;
+  EXPECT_GT(taken, 5ms);
+  EXPECT_LT(taken, 50ms);
 }
 
 TEST_F(Preemption, AFrequentModelFillsItsBatchBeforeItPreemptsButNeverLeavesACoreIdle) {

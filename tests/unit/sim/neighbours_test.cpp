@@ -54,12 +54,17 @@ RC_GTEST_PROP(Neighbours, BulkWorkCostsAnSloUnderAPointAndGetsMostOfWhatIsLeft, 
   const double enough = 1 + streams * to_ms(shared.settings.length) / (64 * row_ms);
   shared.settings.traces["bulk"] = std::vector(static_cast<size_t>(enough), Time(0));
   double bulk_ms = 0;
+  double left_ms = streams * to_ms(shared.settings.length);
   shared.settings.on_batch = [&](const Batch& batch, Time now, const Scheduler& scheduler) {
-    if (scheduler.spec(batch.model).name != "bulk" || now > shared.settings.length) return;
-    bulk_ms += batch.rows * row_ms;
+    if (now > shared.settings.length) return;
+    if (scheduler.spec(batch.model).name == "bulk") {
+      bulk_ms += batch.rows * row_ms;
+    } else {
+      left_ms -= batch.rows * ms;
+    }
   };
   RC_ASSERT(shared.run().models["small"].attainment() >= alone - 0.01);
-  RC_ASSERT(bulk_ms >= 0.7 * (1 - load) * streams * to_ms(shared.settings.length));
+  RC_ASSERT(bulk_ms >= 0.7 * left_ms);
 }
 
 TEST(Neighbours, ATightSloHoldsBesideLongerBatchesOnlyWhereItPreemptsThem) {
