@@ -68,7 +68,7 @@ void raise_caps(const Problem& problem, Plan& plan) {
         if (!costs) continue;
         const int least = placement.batch;
         const double most_ms = longest_batch_ms(problem.demands, queue, slice, d);
-        placement.batch = std::max(least, costs.efficient_batch(costs.max_batch(), most_ms));
+        placement.batch = std::max(least, costs.generous_batch(most_ms));
         if (slice.models.size() == 1 || costs.latency_ms(costs.covering_batch()) <= most_ms) {
           placement.batch = std::max(placement.batch, costs.covering_batch());
         }

@@ -22,7 +22,7 @@ double fill(const PlanInput& input, const std::vector<Demand>& demands, const Pl
   if (!placed) return 0;
   const BatchCosts costs(placed.times(), demands[d], 1e300);
   const double most_ms = demands[d].slo_ms / 2;
-  only.batch = std::max(costs.covering_batch(), costs.efficient_batch(costs.max_batch(), most_ms));
+  only.batch = std::max(costs.covering_batch(), costs.generous_batch(most_ms));
   if (costs.work_ms(1, most_ms) > most_ms) return 0;
   return 1000 * slice.size.streams / costs.work_ms(kLargestBatch, most_ms);
 }

@@ -192,6 +192,11 @@ int BatchCosts::efficient_batch(double most_rows, double most_ms) const {
   return efficient_[batch - 1];
 }
 
+int BatchCosts::generous_batch(double most_ms) const {
+  if (times_.spread() == 0) return efficient_batch(max_batch(), most_ms);
+  return std::max<int>(1, std::ranges::upper_bound(latency_ms_, most_ms) - latency_ms_.begin());
+}
+
 std::vector<SliceType> slice_types_of(const PlanInput& input, const std::vector<Demand>& demands,
                                       Neighbour neighbour) {
   std::vector<SliceType> slice_types;

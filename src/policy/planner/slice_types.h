@@ -42,6 +42,11 @@ class BatchCosts {
   // The batch with the most rows for its time within both limits, or else 1.
   int efficient_batch(double most_rows, double most_ms) const;
 
+  // The cap for batches of at most this long, or else 1. A measured curve gets the largest: its
+  // noise can make a small batch look the most efficient, and under a small cap nothing corrects
+  // that.
+  int generous_batch(double most_ms) const;
+
   // The last of batchings_of() within both limits, or else the first.
   const Batching& batching(double most_requests, double most_ms, Oversize oversize) const;
 

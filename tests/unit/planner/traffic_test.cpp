@@ -110,6 +110,18 @@ TEST(Mixes, AFarHigherRateGetsACountOfDevicesThatWorks) {
   EXPECT_LT(forecast(at_scale(input, 3), plan).at(0).attainment, 0.7);
 }
 
+TEST(Caps, StayGenerousWhereSingleRowsWereMeasuredAsTheCheapest) {
+  for (const std::optional<double> slo_ms : {std::optional(20.0), std::optional<double>()}) {
+    for (const double rate : {0.0, 10.0, 16'000.0}) {
+      const PlanInput input = two_cores({{"m", slo_ms, rate, -0.005, 0.03, 0.3, {}, 32}});
+      const Plan plan = plan_node(input).plan;
+      for (const Slice& slice : plan.devices.at(0).slices) {
+        EXPECT_EQ(slice.models.at(0).batch, 32) << rate;
+      }
+    }
+  }
+}
+
 // A tight model, and one whose requests take 64 ms or more, on a device that cannot pre-empt.
 PlanInput small_beside_large(std::optional<double> large_slo_ms, bool can_split) {
   PlanInput input{.devices = {{.units = 2}}};
