@@ -56,11 +56,13 @@ RC_GTEST_PROP(Neighbours, BulkWorkCostsAnSloUnderAPointAndGetsMostOfWhatIsLeft, 
   double bulk_ms = 0;
   double left_ms = streams * to_ms(shared.settings.length);
   shared.settings.on_batch = [&](const Batch& batch, Time now, const Scheduler& scheduler) {
-    if (now > shared.settings.length) return;
+    if (batch.started >= shared.settings.length) return;
+    const double part =
+        to_ms(std::min(now, shared.settings.length) - batch.started) / to_ms(now - batch.started);
     if (scheduler.spec(batch.model).name == "bulk") {
-      bulk_ms += batch.rows * row_ms;
+      bulk_ms += part * batch.rows * row_ms;
     } else {
-      left_ms -= batch.rows * ms;
+      left_ms -= part * batch.rows * ms;
     }
   };
   RC_ASSERT(shared.run().models["small"].attainment() >= alone - 0.01);
