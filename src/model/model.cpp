@@ -257,6 +257,10 @@ std::vector<Tensor> Model::run(const Session& session, const std::vector<Tensor>
   return std::move(result.outputs);
 }
 
+void Model::check_indices_of(const std::vector<Tensor>& inputs) const {
+  check_indices(index_ranges_, inputs);
+}
+
 std::unique_ptr<StartedRun> Model::start(const Session& session, const std::vector<Tensor>& inputs,
                                          const std::vector<std::string>& outputs, int level) const {
   check_indices(index_ranges_, inputs);

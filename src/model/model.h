@@ -103,6 +103,9 @@ class Model {
                                                 const std::vector<std::string>& outputs,
                                                 const RunLimits& limits) const;
 
+  // Throws InputError if an input indexes past its table. run() checks this too.
+  void check_indices_of(const std::vector<Tensor>& inputs) const;
+
   // The two halves of run(), for the same inputs. The first is as Session::start().
   std::unique_ptr<StartedRun> start(const Session& session, const std::vector<Tensor>& inputs,
                                     const std::vector<std::string>& outputs, int level) const;

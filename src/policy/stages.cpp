@@ -43,10 +43,9 @@ PipelineSpec without_stages(const PipelineSpec& pipeline, const std::vector<bool
     stand_ins.push_back({static_cast<int>(kept.stages.size())});
     kept.stages.push_back({stage.name, stage.model, {after.begin(), after.end()}});
   }
-  if (kept.whole.slo_ms) {
-    *kept.whole.slo_ms *=
-        static_cast<double>(kept.stages.size()) / static_cast<double>(pipeline.stages.size());
-  }
+  kept.part_of_slo =
+      static_cast<double>(kept.stages.size()) / static_cast<double>(pipeline.stages.size());
+  if (kept.whole.slo_ms) *kept.whole.slo_ms *= kept.part_of_slo;
   return kept;
 }
 

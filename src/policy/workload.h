@@ -56,6 +56,7 @@ struct StageSpec {
 struct PipelineSpec {
   ModelSpec whole;  // Its name, SLO, rate and queue limits. `profile` is empty.
   std::vector<StageSpec> stages;
+  double part_of_slo = 1;  // whole.slo_ms over the user's: stages that run elsewhere have the rest.
 };
 
 // The name, in a plan, of a model's part in a pipeline. Stages that run one model share it.

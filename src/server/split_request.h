@@ -22,6 +22,9 @@ class SplitRequest : public std::enable_shared_from_this<SplitRequest> {
 
   SplitRequest(Task whole, std::string model, RunWhole run_whole);
 
+  // The whole request's, for as long as a part has no answer.
+  const std::vector<Tensor>& inputs() const { return whole_.inputs; }
+
  private:
   Task part(int first_row, int rows);
   bool is_abandoned();

@@ -171,8 +171,9 @@ class BatchRun {
       return Outcome{.outputs = model_.run(session_, alone.inputs, alone.outputs, own_limits)};
     } catch (const InputError& error) {
       if (model_.fails_on_sample(session_, own_limits)) return failure(error);
-      return Outcome{RequestStatus::kInvalid, fmt::format("inputs: model '{}' refused them: {}",
-                                                          model_.name(), error.what())};
+      return Outcome{RequestStatus::kInvalid,
+                     fmt::format("inputs: model '{}' refused them: {}", model_.name(),
+                                 in_clients_terms(alone, error))};
     } catch (const ExecutionError& error) {
       if (error.fault() == Fault::kTooLarge) return reply_too_large(model_.name(), error.what());
       if (is_cut_short(error, 1)) return std::nullopt;
@@ -180,6 +181,19 @@ class BatchRun {
     } catch (const std::exception& error) {
       return failure(error);
     }
+  }
+
+  // A piece's error counts from the piece's first row.
+  std::string in_clients_terms(const Task& refused, const InputError& error) const {
+    const Task::Part& part = refused.part;
+    if (!part.of) return error.what();
+    try {
+      model_.check_indices_of(part.of->inputs());
+    } catch (const InputError& of_whole) {
+      return of_whole.what();
+    }
+    return fmt::format("in rows {} to {}, run by themselves: {}", part.first_row,
+                       part.first_row + part.rows - 1, error.what());
   }
 
   Outcome failure(const std::exception& error, const char* advice = "") const {

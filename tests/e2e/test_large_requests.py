@@ -54,14 +54,18 @@ def test_pieces_give_each_row_its_own_answer(serve, slow_model):
         )
 
 
-def test_a_bad_row_fails_its_whole_request_once(serve, slow_model):
+@pytest.mark.parametrize(
+    ("index", "message"), [("Identity(id)", "element 6 is 99"), ("Mul(id, id)", "in rows ")]
+)
+def test_a_bad_row_fails_its_whole_request_once(serve, slow_model, index, message):
     model = slow_model(
-        """(int64[N] id) => (float[N] v) <float[3] table = {10, 20, 30}, int64 one = {1}> {
-        index = Mul(id, one) v = Gather(table, index) }"""
+        f"""(int64[N] id) => (float[N] v) <float[3] table = {{10, 20, 30}}> {{
+        index = {index} v = Gather(table, index) }}"""
     )
     server = serve(TIGHT, model, planning=FIXED)
     ids = tensor("id", [0] * 6 + [99] + [0] * 5, datatype="INT64")
-    assert post(server, "slow", tensor("x", rows(12).tolist()), ids)[0] == 400
+    status, reply = post(server, "slow", tensor("x", rows(12).tolist()), ids)
+    assert status == 400 and message in reply["error"]
     assert metric(server, "requests_total", model="slow") == 1
     assert metric(server, "queued_requests") == 0
 

@@ -1,6 +1,7 @@
 """What `cotenant plan` prints is what `cotenant serve` runs, and both plan around `upstream`."""
 
 import json
+import re
 
 import pytest
 from gpu_serving import given_profiles
@@ -147,6 +148,18 @@ def test_an_upstream_models_room_is_stated_or_profiled_or_guessed(config, keys, 
     assert plan["upstream"] == {away["name"]: room}
     assert plan["devices"][0]["slices"][0]["units"] == 2 - units
     assert f"{away['name']}: kept for its upstream" in cotenant("plan", file).stdout
+
+
+def test_the_slo_offered_to_a_pipeline_with_an_upstream_stage_works(config):
+    def plan(slo_ms):
+        stages = [{"model": "away"}, {"model": "negate", "inputs": {"x": "away/y"}}]
+        pipelines = [{"name": "both", "slo_ms": slo_ms, "rate": 1, "stages": stages}]
+        models = {"name": "negate"}, upstream(upstream_units=0)
+        return cotenant("plan", config(*models, pipelines=pipelines))
+
+    refusal = plan(30).stderr
+    assert "its SLO of 30 ms (15 ms for its stages here)" in refusal
+    assert plan(float(re.search(r"that works is (\S+) ms", refusal)[1])).returncode == 0
 
 
 def test_the_room_is_not_there_for_other_models(config):

@@ -87,6 +87,7 @@ class Explainer {
     }
     for (Obstacle& obstacle : obstacles) {
       if (obstacle.kind == Kind::kSlo && obstacle.slo_ms) {
+        obstacle.slo_ms = round_up(*obstacle.slo_ms / part_of_slo(input_, obstacle.model));
         obstacle.message +=
             fmt::format("; the nearest SLO that works is {:g} ms", *obstacle.slo_ms);
       }
@@ -215,13 +216,12 @@ class Explainer {
           run_policy(with_plenty(only(input_, demand.owner)), probe_)) {
         continue;
       }
-      obstacles.push_back(
-          {.kind = Kind::kSlo,
-           .model = demand.owner,
-           .message = fmt::format("'{}' cannot meet its SLO of {:g} ms, which leaves "
-                                  "a request too little time to wait for its batch",
-                                  demand.owner, demand.slo_ms),
-           .slo_ms = demand.slo_ms});
+      obstacles.push_back({.kind = Kind::kSlo,
+                           .model = demand.owner,
+                           .message = fmt::format(
+                               "{}, which leaves a request too little time to wait for its batch",
+                               cannot_meet(input_, demand.owner, demand.slo_ms)),
+                           .slo_ms = demand.slo_ms});
     }
     return obstacles;
   }

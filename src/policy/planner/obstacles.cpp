@@ -5,6 +5,7 @@
 #include "policy/planner/budgets.h"
 #include "policy/planner/device_space.h"
 #include "policy/planner/policies.h"
+#include "policy/planner/services.h"
 
 namespace cotenant::planner {
 namespace {
@@ -73,7 +74,7 @@ std::vector<Obstacle> plain_obstacles(const Problem& problem) {
     obstacles.push_back(
         {.kind = Kind::kSlo,
          .model = spec.name,
-         .message = fmt::format("'{}' cannot meet its SLO of {:g} ms: {}", spec.name, *spec.slo_ms,
+         .message = fmt::format("{}: {}", cannot_meet(problem.input, spec.name, *spec.slo_ms),
                                 too_long(problem, spec, least_ms)),
          .slo_ms = least_ms});
   };

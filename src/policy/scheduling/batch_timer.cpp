@@ -45,6 +45,7 @@ bool BatchTimer::pays(const Lane& lane, const Request& request, Duration wait) c
 Time BatchTimer::latest_start(const Lane& lane, const Request& request) const {
   if (lane.rows() >= lane.cap() || request.deadline == kNever) return request.arrived;
   const Duration half = lane.time_allowed(request) / 2;
+  if (half <= Duration::zero()) return request.arrived;  // A stage may be late before it starts.
   const double likely = request.rows * (1 + 2 * std::ceil(rows_within(half)));
   const int rows = longest_ ? lane.cap() : static_cast<int>(std::min<double>(likely, lane.cap()));
   return request.arrived +

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <future>
 
 #include "faults/world.h"
 
@@ -153,10 +154,10 @@ class Ordeal {
   std::map<std::string, FakeHost::Source> removed_;
 };
 
-TEST(SimulatedFaults, BreakNoRuleAndLeaveNoLastingHarm) {
+Counts try_seeds(uint64_t first, uint64_t step) {
   Counts counts;
   int failures = 0;
-  for (uint64_t seed = 1; seed <= kSeeds && failures < 10; ++seed) {
+  for (uint64_t seed = first; seed <= kSeeds && failures < 5; seed += step) {
     try {
       Ordeal ordeal(seed, counts);
       World& world = ordeal.world();
@@ -177,6 +178,13 @@ TEST(SimulatedFaults, BreakNoRuleAndLeaveNoLastingHarm) {
       ++failures;
     }
   }
+  return counts;
+}
+
+TEST(SimulatedFaults, BreakNoRuleAndLeaveNoLastingHarm) {
+  std::future<Counts> odd = std::async(std::launch::async, try_seeds, 1, 2);
+  Counts counts = try_seeds(2, 2);
+  for (const auto& [event, count] : odd.get()) counts[event] += count;
   fmt::print("{}\n", counts);
   for (const char* event : {"refused",
                             "rejected as late",

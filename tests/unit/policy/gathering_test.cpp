@@ -133,6 +133,12 @@ TEST_F(GatheringByDefault, RequestsDoNotWaitWhereRowsCostAsMuchTogetherOrFewCome
   EXPECT_EQ(serve(fixed_cost, 2s, 15ms).worst, 400us);
 }
 
+TEST_F(GatheringByDefault, ARequestThatIsLateOnArrivalDoesNotWait) {
+  serve(fixed_cost, 100ms, 100us);
+  scheduler().submit({++ids, fixed_cost, 1, now, now - 10s}, now);
+  EXPECT_EQ(run_batch().rows, 1);
+}
+
 TEST(GatheringBesideASlowModel, NoRequestWaitsForAJobsSake) {
   Rig rig;
   const int quick = rig.add({.slo_ms = 20}, 32, 0.4, 0.05);
