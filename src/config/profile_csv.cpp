@@ -20,7 +20,7 @@ constexpr double kMostLatencyMs = 1e9;
 constexpr int kMostUnits = 1 << 20;
 constexpr int kMostStreams = 1024;
 constexpr int kMostBatch = 1 << 20;
-constexpr double kMostSpread = 100;
+constexpr double kMostSpread = 3;  // A greater one is surely a percentage without its sign.
 constexpr double kMostElements = 1e18;
 constexpr size_t kRequiredColumns = 4;
 // Stands for a row of size 1 where no shape is stated.
@@ -51,7 +51,7 @@ std::vector<std::string> cells_of(const ProfileEntry& entry) {
           optional(row.dram_util),
           kind,
           entry.noisy ? "true" : "",
-          optional(row.spread),
+          optional(row.spread ? std::min(*row.spread, kMostSpread) : row.spread),
           optional(row.launch_ms)};
 }
 

@@ -232,9 +232,9 @@ double shape_elements(const std::string& shape) {
   for (const std::string_view input : split(shape, '+')) {
     double elements = 1;
     for (const std::string_view axis : split(input, 'x')) {
-      const auto length = parse_integer(axis);
-      if (!length || *length < 0) return 0;
-      elements *= static_cast<double>(*length);
+      const std::optional<double> length = parse_number(axis);
+      if (!length || *length < 0 || *length != std::floor(*length)) return 0;
+      elements *= *length;
     }
     total += elements;
   }

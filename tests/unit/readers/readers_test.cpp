@@ -162,6 +162,7 @@ TEST(ProfileCsv, AMixStandsBesideMeasurementsOrAloneAndSurvivesWriting) {
     EXPECT_EQ(each.find("a", "", {})->latency_ms(1, 0.25), 2);
   }
   for (const auto& [line, column] : {std::pair("a,1,1,2,,-1", "spread"),
+                                     {"a,1,1,2,,12", "spread"},
                                      {"a,1,1,2,,,3", "launch_ms"},
                                      {"a,,,,,,,,2", "mix_share"},
                                      {"a,,,,,,,1,0", "mix_rows"},
