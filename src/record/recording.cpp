@@ -97,12 +97,18 @@ Recording recording_from(const client::Target& target, std::optional<Duration> w
   Collector collector(target);
   collector.poll(page.at("served_as"));
   std::optional<Window> window = recent_window(collector.seen());
+  const auto page_since = [&](Time begin) {
+    return page_of(target, target.get(fmt::format("/cotenant/record?since_us={}",
+                                                  begin / std::chrono::microseconds(1))));
+  };
   if (watch) {
     const Time begin = collector.now();
     watch_arrivals(collector, page.at("served_as"), *watch, wait);
-    page = page_of(target, target.get("/cotenant/record"));
+    page = page_since(begin);
     collector.poll(page.at("served_as"));
     window = Window{begin, collector.now()};
+  } else if (window) {
+    page = page_since(window->begin);
   }
   for (const Json& name : page.at("left_out")) {
     log::warn("'{}' is left out, since the server knows no costs for it", name.get<std::string>());

@@ -205,8 +205,8 @@ uint64_t InferenceServer::evictions() const {
 const JobRegistry* InferenceServer::registry() const { return parts_->registry.get(); }
 PlanState InferenceServer::plan() const { return parts_->driver.plan(); }
 
-Profiles InferenceServer::costs() const {
-  return corrected(plan().input->profiles, parts_->runtime.live_costs());
+Profiles InferenceServer::costs(Time since) const {
+  return corrected(plan().input->profiles, parts_->runtime.live_costs(since));
 }
 
 InferenceServer::Use InferenceServer::use() const {

@@ -95,8 +95,9 @@ class InferenceServer {
 
   PlanState plan() const;
 
-  // The profiles of plan().input, as live traffic has corrected them up to now.
-  Profiles costs() const;
+  // The profiles of plan().input, as live traffic has corrected them, with the mixes of the
+  // requests from `since` on.
+  Profiles costs(Time since) const;
 
  private:
   struct Parts;

@@ -464,9 +464,9 @@ Scheduler::Health Runtime::health(int model) const {
   return stopping_ ? Scheduler::Health::kServing : scheduler_.health(model);
 }
 
-LiveCosts Runtime::live_costs() const {
+LiveCosts Runtime::live_costs(std::optional<Time> since) const {
   const MutexLock lock(mutex_);
-  return scheduler_.live_costs();
+  return scheduler_.live_costs(since);
 }
 
 RuntimeSnapshot Runtime::snapshot() const {

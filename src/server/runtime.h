@@ -113,7 +113,7 @@ class Runtime {
   bool has_unhealthy_models() const { return has_unhealthy_models_; }
 
   RuntimeSnapshot snapshot() const;
-  LiveCosts live_costs() const;
+  LiveCosts live_costs(std::optional<Time> since = {}) const;
 
  private:
   struct DeviceState {

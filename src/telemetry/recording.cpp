@@ -43,10 +43,10 @@ class Recorder {
  public:
   using Json = nlohmann::ordered_json;
 
-  Recorder(const InferenceServer& server, const PlanInput& input)
+  Recorder(const InferenceServer& server, const PlanInput& input, Time since)
       : config_(server.config()),
         input_(input),
-        costs_(server.costs()),
+        costs_(server.costs(since)),
         entries_(server.catalog().entries()) {}
 
   std::string text() {
@@ -176,9 +176,9 @@ class Recorder {
 
 }  // namespace
 
-std::string recording_json(const InferenceServer& server) {
+std::string recording_json(const InferenceServer& server, Time since) {
   const std::shared_ptr<const PlanInput> input = server.plan().input;
-  return Recorder(server, *input).text();
+  return Recorder(server, *input, since).text();
 }
 
 std::string arrivals_json(const InferenceServer& server, const std::string& model, uint64_t after) {

@@ -16,8 +16,9 @@ std::string triton_metrics(const InferenceServer& server);
 // Throws InputError if no such model is served.
 std::string explain_json(const InferenceServer& server, const std::string& model);
 
-// For `cotenant record`: the configuration and the corrected costs.
-std::string recording_json(const InferenceServer& server);
+// For `cotenant record`: the configuration and the corrected costs, with the mixes of the requests
+// from `since` on.
+std::string recording_json(const InferenceServer& server, Time since);
 
 // When the model's latest requests came, less its first `after`. An older version is NAME/VERSION.
 // Throws InputError if no such model is served.

@@ -6,7 +6,9 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 
+import numpy as np
 import pytest
 import yaml
 from gpu_serving import given_profiles
@@ -125,6 +127,19 @@ def test_watching_takes_only_what_comes_meanwhile_and_ctrl_c_ends_it(serve, spaw
     rows = {row[0]: row[1] for row in map(str.split, watching.stdout) if row}
     assert watching.wait() == 0
     assert rows["double"] == "0" and 0 < int(rows["negate"]) <= sent["negate"]
+
+
+def test_the_mix_is_that_of_the_watched_time(serve, spawn, tmp_path):
+    server = serve("double")
+    for _ in range(30):
+        server.infer("double", {"x": np.ones((500, 4), np.float32)})
+    command = [COTENANT, "record", "--url", server.url, "-o", tmp_path / "out", "--seconds", 1]
+    watching = spawn(command)
+    while watching.poll() is None:
+        server.infer("double", {"x": np.ones((2, 4), np.float32)})
+        time.sleep(0.03)
+    with (tmp_path / "out/profiles.csv").open() as file:
+        assert {row.get("mix_rows") or "2" for row in csv.DictReader(file)} == {"2"}
 
 
 def test_the_token_is_needed_and_is_not_recorded(serve, tmp_path):

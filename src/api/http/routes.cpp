@@ -177,6 +177,14 @@ Reply explanation(const Protocol& protocol, const Request& request) {
   }
 }
 
+Reply recording(const InferenceServer& service, const Request& request) {
+  const std::string given = query_value(request.query, "since_us");
+  const int64_t since_us = given.empty() ? 0 : parse_integer(given).value_or(-1);
+  if (since_us < 0) return error_reply(400, "since_us: expected a time on the server's clock");
+  const std::chrono::microseconds since(std::min(since_us, INT64_MAX / 1000));
+  return {200, {recording_json(service, since)}};
+}
+
 Reply arrivals(const Protocol& protocol, const Request& request) {
   const std::string model = query_value(request.query, "model");
   if (model.empty()) return error_reply(400, "name a model: /cotenant/arrivals?model=NAME");
@@ -207,7 +215,7 @@ std::optional<Reply> page_at(const Protocol& protocol, const Request& request) {
   if (is_at(request, {"cotenant", "status"}))
     return Reply{200, {with_memory(status_json(service), protocol.budget().use())}};
   if (is_at(request, {"cotenant", "explain"})) return explanation(protocol, request);
-  if (is_at(request, {"cotenant", "record"})) return Reply{200, {recording_json(service)}};
+  if (is_at(request, {"cotenant", "record"})) return recording(service, request);
   if (is_at(request, {"cotenant", "arrivals"})) return arrivals(protocol, request);
   return std::nullopt;
 }

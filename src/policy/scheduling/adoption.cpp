@@ -62,6 +62,7 @@ void Scheduler::add_model(const AddedModel& added) {
   if (added.keeps_timings) {
     model->estimators = models_[*added.predecessor]->estimators;
     model->recent = models_[*added.predecessor]->recent;
+    model->history = models_[*added.predecessor]->history;
   }
   models_[added.index] = std::move(model);
   model_order_.push_back(added.index);

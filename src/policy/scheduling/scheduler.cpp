@@ -38,13 +38,14 @@ double Scheduler::drift(int model) const {
   return routes.empty() ? 1 : drift;
 }
 
-LiveCosts Scheduler::live_costs() const {
+LiveCosts Scheduler::live_costs(std::optional<Time> since) const {
   LiveCosts costs;
   std::set<std::string_view> names;
   for (const int index : std::views::reverse(model_order_)) {
     const ModelState& model = *models_[index];
     if (!names.insert(model.spec.name).second || model.routes.empty()) continue;
-    LiveCost live{.drift = drift(index), .requests = model.recent.kinds()};
+    LiveCost live{.drift = drift(index),
+                  .requests = since ? model.history.since(*since) : model.recent.kinds()};
     for (const Route& route : model.routes) live.spread += route.weight * route.estimator->spread();
     costs[model.spec.profile].merge(live);
   }
@@ -108,6 +109,7 @@ void Scheduler::enqueue_on(const Route& route, const Request& request, Time now)
 std::optional<int> Scheduler::submit(const Request& request, Time now) {
   ModelState& model = *models_[request.model];
   model.recent.add(request, now);
+  model.history.add(request, now);
   if (is_full(request.model)) {
     // A queue that is full for want of a worker says nothing about jobs.
     if (model.health == Health::kServing) {

@@ -11,6 +11,7 @@
 #include "policy/scheduling/dispatcher.h"
 #include "policy/scheduling/layout.h"
 #include "policy/scheduling/recent_requests.h"
+#include "policy/scheduling/request_history.h"
 
 namespace cotenant {
 
@@ -108,7 +109,8 @@ class Scheduler {
   double drift(int model) const;
 
   // A model's includes its runs as a stage of pipelines, and not those of a version it replaced.
-  LiveCosts live_costs() const;
+  // The requests are the recent ones, or those from `since` on.
+  LiveCosts live_costs(std::optional<Time> since = {}) const;
 
   // Whether any of the model's lanes can run a request, and if not, why.
   Health health(int model) const { return models_[model]->health; }
@@ -179,6 +181,7 @@ class Scheduler {
     // By kind of device and size. They outlive layouts, and so does what they learned.
     std::map<std::pair<const DeviceSpec*, SliceSize>, Estimator> estimators;
     RecentRequests recent;
+    RequestHistory history;
     std::vector<Route> routes;
     std::optional<Lane> parked;  // Requests that no route takes now.
     int waiting = 0;

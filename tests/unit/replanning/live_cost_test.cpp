@@ -9,6 +9,7 @@
 #include "policy/replanning/replanner.h"
 #include "policy/request_mix.h"
 #include "policy/scheduling/recent_requests.h"
+#include "policy/scheduling/request_history.h"
 
 namespace cotenant {
 namespace {
@@ -133,6 +134,16 @@ TEST(LiveCosts, DriftLeavesTheFrontProcessItsTime) {
   profiles.add({.model = "m", .batch = 32, .latency_ms = 32 * kFrontMsPerRequest + 0.1});
   const Profiles live = corrected(profiles, {{"m", {0.1, 0, {{.share = 500}}}}});
   EXPECT_DOUBLE_EQ(live.find("m", "", {})->latency_ms(32), 32 * kFrontMsPerRequest);
+}
+
+TEST(LiveCosts, TheHistoryGivesTheMixSinceAnyTimeFromFewSamples) {
+  RequestHistory history;
+  for (int i = 0; i < 400'000; ++i) history.add({.rows = i < 300'000 ? 1 + i % 2 * 8 : 1}, i * 1ms);
+  EXPECT_LT(history.since(0s).size(), 6000U);
+  EXPECT_EQ(total_share(history.since(0s)), 400'000);
+  EXPECT_NEAR(mean_rows(summarize_mix(history.since(0s))), 4, 0.4);
+  EXPECT_NEAR(mean_rows(summarize_mix(history.since(200s))), 3, 0.4);
+  EXPECT_DOUBLE_EQ(mean_rows(summarize_mix(history.since(301s))), 1);
 }
 
 TEST(LiveCosts, RequestsThatCanNoLongerBeJoinedAreHeavier) {
