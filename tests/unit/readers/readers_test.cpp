@@ -146,7 +146,7 @@ TEST(ProfileCsv, AMixStandsBesideMeasurementsOrAloneAndSurvivesWriting) {
       "model,units,batch,latency_ms,shape,spread,launch_ms,mix_share,mix_rows,mix_shape\n";
   const Profiles profiles = read_profiles(ScratchFolder().write(
       "t.csv", header + "a,1,1,2,10+10,12%,0.5,50%,,10+10\na,1,4,9,40+40,,,\n"
-                        "a,,,,,,,0.25,3,10+10\na,,,,,,,0.125,,2x10\na,,,,,,,0.125,8,\n"
+                        "a,,,,,,,0.25,3,10+10\na,,,,,,,0.125,,20.0\na,,,,,,,0.125,8,\n"
                         "whole,1,1,2,5,,,1,4,\nplain,1,1,2\n"));
   const std::string written = format_profiles(profiles);
   EXPECT_THAT(written, ::testing::Not(HasSubstr("a,,"))) << "every line is a measurement";
