@@ -25,8 +25,12 @@ function(cotenant_library name)
 endfunction()
 
 # Links a program to every library. The linker keeps only what the program uses.
+# Further arguments name libraries to leave out.
 function(cotenant_link_all target)
   get_property(libraries GLOBAL PROPERTY COTENANT_LIBRARIES)
+  foreach(left_out IN LISTS ARGN)
+    list(FILTER libraries EXCLUDE REGEX "[_:]${left_out}$")
+  endforeach()
   target_link_libraries(${target} PRIVATE ${libraries})
   target_link_options(${target} PRIVATE LINKER:--as-needed)
 endfunction()

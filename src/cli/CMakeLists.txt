@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(cotenant ${sources})
-cotenant_link_all(cotenant)
+cotenant_link_all(cotenant graph)  # Only workers analyse a model's graph.
 target_precompile_headers(cotenant REUSE_FROM precompiled)
 target_link_libraries(cotenant PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # jemalloc gives free memory back by itself; see allocator.cpp. A sanitizer has its own allocator.
