@@ -45,12 +45,15 @@ std::string comparison_table(const Verification& result) {
     const ModelSpec& spec = promise.spec;
     const Tally& tally = result.trials.front().tallies[i];
     const Interval interval = tally.interval();
+    const auto measured = [&](const std::string& text) {
+      return tally.requests() > 0 ? text : "-";
+    };
     rows.push_back({printable(spec.name), rate_in_words(spec.rate),
                     fmt::to_string(tally.requests()),
                     spec.slo_ms ? fmt::format("{:g}", *spec.slo_ms) : "-",
                     fmt::format("{:.1f}", promise.tail_ms),
-                    fmt::format("{:.1f}", tally.latency_ms(spec.percentile)),
-                    percent(promise.attainment), percent(tally.attainment()),
+                    measured(fmt::format("{:.1f}", tally.latency_ms(spec.percentile))),
+                    percent(promise.attainment), measured(percent(tally.attainment())),
                     fmt::format("{} to {}", percent(interval.low), percent(interval.high)),
                     word_for(tally.verdict(promise.goal))});
   }
@@ -90,6 +93,9 @@ std::string report_text(const Verification& result) {
     text += printable(fmt::format("Not verified, since they reach another server: {}.",
                                   fmt::join(result.not_sent, ", "))) +
             "\n";
+  }
+  if (std::ranges::max(result.trials.front().tallies, {}, &Tally::requests).requests() == 0) {
+    return text + "No request was due in that time. More --seconds would decide.\n";
   }
   text += scarcity_text(result) + highest_rate_text(result);
   switch (result.trials.front().verdict) {

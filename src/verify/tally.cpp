@@ -52,7 +52,7 @@ Interval Tally::interval() const {
 }
 
 Verdict Tally::verdict(double goal) const {
-  if (attainment() >= goal - 1e-9) return Verdict::kHeld;
+  if (requests_ > 0 && attainment() >= goal - 1e-9) return Verdict::kHeld;
   return interval().high >= goal ? Verdict::kUnclear : Verdict::kMissed;
 }
 

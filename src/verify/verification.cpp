@@ -189,9 +189,15 @@ class Verifier {
     return trial;
   }
 
+  static bool has_requests(const Trial& trial) {
+    return std::ranges::any_of(trial.tallies,
+                               [](const Tally& each) { return each.requests() > 0; });
+  }
+
   void judge(Trial& trial) const {
-    trial.verdict = Verdict::kHeld;
+    trial.verdict = has_requests(trial) ? Verdict::kHeld : Verdict::kUnclear;
     for (size_t i = 0; i < specs_.size(); ++i) {
+      if (trial.tallies[i].requests() == 0) continue;
       trial.verdict = std::max(trial.verdict, trial.tallies[i].verdict(result_.promises[i].goal));
     }
   }
@@ -199,11 +205,12 @@ class Verifier {
   // A light trial may send nothing at all, or nothing to a model that missed at the planned rates.
   bool is_evidence(const Trial& trial) const {
     for (size_t i = 0; i < specs_.size(); ++i) {
-      const Verdict planned = result_.trials.front().tallies[i].verdict(result_.promises[i].goal);
-      if (planned != Verdict::kHeld && trial.tallies[i].requests() == 0) return false;
+      const Tally& planned = result_.trials.front().tallies[i];
+      const bool missed =
+          planned.requests() > 0 && planned.verdict(result_.promises[i].goal) != Verdict::kHeld;
+      if (missed && trial.tallies[i].requests() == 0) return false;
     }
-    return std::ranges::any_of(trial.tallies,
-                               [](const Tally& each) { return each.requests() > 0; });
+    return has_requests(trial);
   }
 
   // Steps grow until the verdict changes, starting from the planner's estimate. Then it bisects.

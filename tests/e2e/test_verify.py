@@ -72,6 +72,23 @@ def test_models_logs_and_pipelines_are_sent_their_traffic_and_upstreams_nothing(
     assert len(found["trials"]) > 1 and found["highest_rate"] >= 599
 
 
+def test_a_saved_plan_is_the_one_that_is_verified(config, tmp_path):
+    slices = [{"units": 1, "streams": 1, "models": [{"name": "double", "batch": 3, "rate": 50}]}]
+    (tmp_path / "plan.json").write_text(json.dumps({"version": 1, "devices": [{"slices": slices}]}))
+    file = config(
+        {"name": "double", "slo_ms": 20_000, "rate": 50},
+        profile=f"{HEADER}\ndouble,1,1,0.1\ndouble,1,8,0.2",
+        planning={"plan": "plan.json"},
+    )
+    result = cotenant("plan", file, "--verify", "--seconds", 1)
+    assert result.returncode == 0 and "double: batch 3," in result.stdout
+
+
+def test_a_model_that_was_sent_nothing_is_not_said_to_hold(config):
+    said = verify(config({"name": "double", "slo_ms": 20_000, "rate": 1e-4})).stdout
+    assert "unclear" in said and "No request was due" in said and "held" not in said
+
+
 def test_a_plan_from_a_false_profile_is_found_out(config):
     result = verify(config({"name": "heavy", "slo_ms": 1, "rate": 30}))
     assert result.returncode == 4, result.stderr

@@ -85,7 +85,13 @@ class PlanCommand : public Command {
     }
     if (!slos.empty()) return sweep(input, slos);
 
-    const PlanResult result = plan_and_report(input);
+    const bool verifies_saved_plan = verify_ && !policy_ && !config.planning.plan.empty();
+    if (verifies_saved_plan) {
+      log::info("verifying {}, which `planning.plan` names", config.planning.plan.string());
+    }
+    const PlanResult result = verifies_saved_plan
+                                  ? PlanResult{.plan = load_plan(config.planning.plan, input)}
+                                  : plan_and_report(input);
     if (!result.plan) {
       if (json_) print(obstacles_json(input, result.obstacles));
       return kNoPlan;
