@@ -86,8 +86,12 @@ void SplitRequest::deliver(int first_row, int rows, Outcome outcome) {
 void SplitRequest::answer(std::map<int, Outcome> parts) {
   Task whole = std::exchange(whole_, {});
   const Outcome& first = parts.begin()->second;
-  Outcome joined{.timings = {.queued = first.timings.queued, .rows = rows_}};
-  joined.timings.computing = clock_now() - whole.arrived - joined.timings.queued;
+  // Pieces may run at once, and may wait between each other.
+  const Duration elapsed = clock_now() - whole.arrived;
+  Duration computing{0};
+  for (const Outcome& part : parts | std::views::values) computing += part.timings.computing;
+  computing = std::min(computing, elapsed - first.timings.queued);
+  Outcome joined{.timings = {.queued = elapsed - computing, .computing = computing, .rows = rows_}};
   try {
     for (size_t i = 0; i < first.outputs.size(); ++i) {
       std::vector<const Tensor*> pieces;
