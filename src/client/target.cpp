@@ -59,7 +59,7 @@ Target::Target(const std::string& url, const std::vector<std::string>& headers,
     const size_t name_end = header.find(':');
     if (name_end == 0 || name_end == std::string::npos || header.find(' ') < name_end ||
         header != printable(header)) {
-      throw InputError("--header: expected 'Name: value', found '{}'", printable(header));
+      throw InputError("--header number {}: expected 'Name: value'", headers_.size() + 1);
     }
     headers_.push_back(header);
   }
