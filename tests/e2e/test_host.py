@@ -1,5 +1,6 @@
 """Hyperthreads, CPU quotas, other programs and real-time priority."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -43,9 +44,14 @@ def test_under_a_quota_nothing_is_pinned_and_jobs_sleep_to_keep_within_it(serve,
         assert all(cores == set(CORES[:2]) for cores in affinities(pid))
     wait_until(lambda: metric(server, "governor_decisions_total", reason="quota_spent"), "a pause")
 
-    (tmp_path / "cgroup/cpu.stat").write_text("nr_periods 9\nnr_throttled 3\n")
-    (tmp_path / "cgroup/cpu/cpu.stat").write_text("nr_periods 9\nnr_throttled 3\n")
-    wait_until(lambda: "CPU quota" in str(server.status()["host"]["notes"]), "a note")
+    periods = itertools.count()
+
+    def is_throttled():
+        for folder in ("cgroup", "cgroup/cpu"):
+            (tmp_path / folder / "cpu.stat").write_text(f"nr_throttled {next(periods)}\n")
+        return "CPU quota" in str(server.status()["host"]["notes"])
+
+    wait_until(is_throttled, "a note")
 
 
 @needs_two_cores
