@@ -92,6 +92,7 @@ std::vector<TimedStream> SliceTimer::open_streams(SliceSize size, bool with_neig
 
 void SliceTimer::give_batches(std::vector<TimedStream>& streams, const Step& step) const {
   std::vector<std::vector<Tensor>> batches;
+  batches.reserve(step.by_sample.size());
   for (const auto& [sample, timing] : step.by_sample) {
     batches.push_back(model_.batch_of(model_.timed_samples()[sample].inputs, step.batch));
   }

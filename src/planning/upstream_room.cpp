@@ -32,7 +32,8 @@ std::optional<ReservedRoom> profiled_room(const ModelSpec& load, const Profiles&
 // As if each request kept the whole device busy for half of its SLO, and up to half of the device.
 int units_by_rate(const ModelSpec& load, const DeviceSpec& device) {
   const double busy = load.rate * load.slo_ms.value_or(kUsualSloMs) / 2000;
-  return static_cast<int>(std::min<double>(std::round(busy * device.units), device.units / 2));
+  const int most = device.units / 2;
+  return static_cast<int>(std::min<double>(std::round(busy * device.units), most));
 }
 
 bool runs_on(const PlanInput& input, const ModelSpec& model, const DeviceSpec& device) {

@@ -75,7 +75,8 @@ void SplitRequest::deliver(int first_row, int rows, Outcome outcome) {
   } else if (!failure_) {
     parts_.emplace(first_row, std::move(outcome));
   }
-  if ((rows_left_ -= rows) > 0) return;
+  rows_left_ -= rows;
+  if (rows_left_ > 0) return;
   std::optional<Outcome> failure = std::move(failure_);
   std::map<int, Outcome> parts = std::move(parts_);
   lock.unlock();

@@ -187,7 +187,9 @@ class DispatchReplay {
     dispatcher_.finish(batch.id, now_);
     Source& source = sources_[batch.model];
     for (const Request& request : batch.requests) {
-      if ((rows_left_[batch.cut_from.value_or(request.id)] -= request.rows) > 0) continue;
+      auto& rows_left = rows_left_[batch.cut_from.value_or(request.id)];
+      rows_left -= request.rows;
+      if (rows_left > 0) continue;
       source.latencies_ms.push_back(to_ms(now_ - request.arrived));
       if (source.spec.slo_ms) --unanswered_;
       if (batch.model == flooder_) --flooding_;

@@ -104,7 +104,7 @@ void SliceQueue::classify() {
       ++loads_with_slo_;
     }
     is_plain_ = is_plain_ && load.costs->is_uniform() && load.level == 0 &&
-                !(demand.may_flood() && loads_with_slo_ > 0);
+                (!demand.may_flood() || loads_with_slo_ == 0);
   }
 }
 

@@ -31,8 +31,8 @@ double BatchTimer::rows_within(Duration time) const {
 }
 
 bool BatchTimer::pays(const Lane& lane, const Request& request, Duration wait) const {
-  const int requests =
-      static_cast<int>(std::min<double>(1 + rows_within(wait), lane.cap() / request.rows));
+  const int most = lane.cap() / request.rows;
+  const int requests = static_cast<int>(std::min<double>(1 + rows_within(wait), most));
   if (requests < 2) return false;
   const double alone_ms = to_ms(lane.predict(request.rows, request.size));
   const double saved_ms =

@@ -67,10 +67,8 @@ void Clients::send(Request request) {
   const RequestMix& mix = *mixes_[request.model];
   auto kind = mix.begin();
   if (mix.size() > 1) {
-    for (double left = draws_[request.model].uniform() - kind->share;
-         left >= 0 && kind + 1 != mix.end(); left -= kind->share) {
-      ++kind;
-    }
+    double left = draws_[request.model].uniform();
+    for (; kind + 1 != mix.end() && left >= kind->share; ++kind) left -= kind->share;
   }
   request.rows = kind->rows;
   request.size = kind->size;

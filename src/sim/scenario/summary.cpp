@@ -120,6 +120,7 @@ std::string describe(const Run& run) {
 std::vector<std::string> assumptions(const Run& run) {
   const Settings& settings = run.settings;
   std::vector<std::string> notes;
+  notes.reserve(run.input.forwarded.size());
   for (const std::string& name : run.input.forwarded) {
     notes.push_back(
         fmt::format("'{}' runs upstream, and its requests are not simulated.", printable(name)));
