@@ -14,6 +14,8 @@ namespace {
 // While requests wait, they are looked at this often for expiry, even if every stream is stuck.
 constexpr Duration kExpiryCheck = std::chrono::milliseconds(20);
 constexpr Duration kOverdueCheck = std::chrono::milliseconds(250);
+// In case the batch whose stream was to come for waiting work does not end as expected.
+constexpr Duration kSparedStreamCheck = std::chrono::milliseconds(1);
 
 // Beside a longer run, what a direct run saves is not worth a thread's spinning.
 constexpr Duration kLongestDirectRun = std::chrono::microseconds(150);
@@ -165,9 +167,18 @@ std::shared_ptr<Condition> Runtime::stream_to_call(int slice, Time now) {
     return victim && !std::exchange(streams[*victim].is_called, true) ? streams[*victim].work_ready
                                                                       : nullptr;
   }
+  bool has_called = false;
   for (int stream = 0; stream < std::ssize(streams); ++stream) {
-    if (dispatcher.streams().is_idle(stream) && !std::exchange(streams[stream].is_called, true))
+    if (!dispatcher.streams().is_idle(stream)) continue;
+    if (streams[stream].is_called) {
+      has_called = true;
+    } else if (dispatcher.can_spare_a_stream(has_called, now)) {
+      wake_by(now + kSparedStreamCheck);
+      break;
+    } else {
+      streams[stream].is_called = true;
       return streams[stream].work_ready;
+    }
   }
   return nullptr;
 }
@@ -391,12 +402,12 @@ void Runtime::run_timer() {
       continue;
     }
     scheduler_.expire(now);
-    for (const SliceStreams& slice : slices_) {
-      if (is_current(slice.id) && scheduler_.end_gathering(slice.id.slice, now)) {
-        call_stream(slice.id.slice, now);
-      }
-    }
     timer_ = !waiting_.empty() ? now + kExpiryCheck : running_ > 0 ? now + kOverdueCheck : kNever;
+    for (const SliceStreams& slice : slices_) {
+      if (!is_current(slice.id)) continue;
+      scheduler_.end_gathering(slice.id.slice, now);
+      call_stream(slice.id.slice, now);
+    }
     govern_all(now);
     collect(deferred);
     lock.unlock();

@@ -158,6 +158,19 @@ std::optional<int> Dispatcher::stream_to_preempt(Time now) const {
   return victim->stream;
 }
 
+bool Dispatcher::can_spare_a_stream(bool is_called, Time now) const {
+  constexpr Duration kBrief = std::chrono::microseconds(150);
+  const auto is_ending = [&](const Running& batch) {
+    return batch.expected <= kBrief && now <= batch.expected_end() + kBrief;
+  };
+  if (!is_called && std::ranges::none_of(streams_.running(), is_ending)) return false;
+  Duration backlog{0};
+  for (const Account& account : accounts_) {
+    if (!account.lane.empty()) backlog += account.lane.backlog();
+  }
+  return backlog <= kBrief;
+}
+
 Lane::Room Dispatcher::room_for(const Account& chosen, Time now) const {
   Lane::Room room{.longest_block = chosen.next_turn().longest_block,
                   .idle_cores = preempts_ && waiting_ == 1 ? streams_.idle_count() : 0,

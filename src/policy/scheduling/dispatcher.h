@@ -51,6 +51,10 @@ class Dispatcher {
   bool has_work_for_idle_stream() const { return waiting_ > waiting_for_jobs_; }
   std::optional<int> stream_to_preempt(Time now) const;
 
+  // Whether waking one more stream would cost more than it saves: what waits is brief, and a stream
+  // is about to come for it, because it `is_called` or because its batch is ending.
+  bool can_spare_a_stream(bool is_called, Time now) const;
+
   // When the first wait for a fuller batch ends, or kNever. end_gathering() ends those that are up.
   Time gathers_until() const { return gathers_until_; }
   void end_gathering(Time now);

@@ -37,6 +37,23 @@ TEST_F(Preemption, ATightModelTakesAnIdleCoreOrElseThatOfTheLowestLevel) {
   EXPECT_EQ(lowest.level, 2);
 }
 
+TEST_F(Preemption, BriefWorkIsLeftToAStreamThatIsAboutToComeFree) {
+  const int tiny = add({.slo_ms = 20}, 32, 0.02, 0.001);
+  const auto can_spare = [&] {
+    return scheduler().slice(0).dispatcher.can_spare_a_stream(false, now);
+  };
+  submit(tiny);
+  EXPECT_FALSE(can_spare());
+  start_batch();
+  submit(tiny);
+  EXPECT_TRUE(can_spare());
+  now += 1ms;
+  EXPECT_FALSE(can_spare()) << "the batch is overdue";
+  start_batch();
+  submit(large);
+  EXPECT_FALSE(can_spare());
+}
+
 TEST_F(Preemption, ModelsOfOneLevelTakeTurns) {
   fill_cores(peer, peer);
   submit(large);
