@@ -42,8 +42,9 @@ int usual_rows(const Tenant& tenant) {
   return std::max(tenant.cap, std::ranges::max(tenant.mix, {}, &RequestKind::rows).rows);
 }
 
-// Each model's fraction of the slice: its planned load, and part of what is spare, half in
-// proportion and half evenly. Where the loads do not fit, the largest are cut to one level.
+// Each model's fraction of the slice: its planned load, and part of what is spare, in
+// proportion or, if that is more, half evenly. Where the loads do not fit, the largest are cut to
+// one level.
 std::vector<double> shares_of(const std::vector<Tenant>& tenants, int streams) {
   std::vector<double> loads;
   loads.reserve(tenants.size());
@@ -53,7 +54,9 @@ std::vector<double> shares_of(const std::vector<Tenant>& tenants, int streams) {
   const double used = total();
   const double even = 1.0 / static_cast<double>(loads.size());
   for (double& load : loads) {
-    const double part_of_spare = (even + (used > 0 ? load / used : even)) / 2;
+    // The even part that a light model does not use must not be held against the heavy ones.
+    const double in_proportion = used > 0 ? load / used : even;
+    const double part_of_spare = std::max(in_proportion, (even + in_proportion) / 2);
     // A light load varies most against its mean, so on a full slice it is allowed some extra.
     load = std::max(
         {load + (1 - used) * part_of_spare, std::min(kLightLoadRoom * load, even), even / 100});
