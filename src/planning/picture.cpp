@@ -13,10 +13,6 @@ namespace {
 
 constexpr int kBarWidth = 21;
 
-std::string rate_text(double rate) {
-  return rate >= 100 ? fmt::format("{:.0f}", rate) : fmt::format("{:.3g}", rate);
-}
-
 std::string bar(int first, int units, int all, char mark) {
   const int width = all <= kBarWidth ? kBarWidth / all * all : 20;
   const int begin = std::min(width - 1, first * width / all);
@@ -52,6 +48,14 @@ std::string reservation_line(const ReservedRoom& room, int first, int all) {
 }
 
 }  // namespace
+
+std::string rate_text(double rate) {
+  return rate >= 100 ? fmt::format("{:.0f}", rate) : fmt::format("{:.3g}", rate);
+}
+
+std::string attainment_text(double fraction) {
+  return fmt::format("{:.2f}", std::floor(1e4 * fraction + 1e-6) / 100);
+}
 
 std::string draw_plan(const PlanInput& input, const Plan& plan) {
   std::map<int, std::vector<Slice>> in_use;
@@ -90,8 +94,7 @@ std::string forecast_table(const std::vector<ModelForecast>& models) {
     rows.push_back(
         {printable(model.name), rate_text(model.rate), fmt::to_string(model.slices),
          slo ? fmt::format("{:g}", *model.slo_ms) : "-", fmt::format("{:.4g}", model.percentile),
-         fmt::format("{:.1f}", model.tail_ms),
-         slo ? fmt::format("{:.2f}", std::floor(1e4 * model.attainment + 1e-6) / 100) : "-",
+         fmt::format("{:.1f}", model.tail_ms), slo ? attainment_text(model.attainment) : "-",
          model.rate > 0 ? fmt::format("{}", std::lround(100 * (model.headroom - 1))) : "-"});
   }
   return format_table(rows);

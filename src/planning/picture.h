@@ -15,4 +15,9 @@ std::string draw_plan(const PlanInput& input, const Plan& plan);
 
 std::string forecast_table(const std::vector<ModelForecast>& models);
 
+std::string rate_text(double rate);
+
+// In percent. It is rounded down, so that a miss never reads as the goal.
+std::string attainment_text(double fraction);
+
 }  // namespace cotenant

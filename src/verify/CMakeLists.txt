@@ -1,3 +1,3 @@
 cotenant_library(verify
   PUBLIC cotenant::api cotenant::client cotenant::planner
-  PRIVATE cotenant::device cotenant::snapshot)
+  PRIVATE cotenant::device cotenant::planning cotenant::snapshot)

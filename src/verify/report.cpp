@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 
+#include "planning/picture.h"
 #include "util/json.h"
 #include "util/text.h"
 
@@ -15,15 +15,6 @@ using Json = nlohmann::ordered_json;
 
 const char* word_for(Verdict verdict) {
   return verdict == Verdict::kHeld ? "held" : verdict == Verdict::kUnclear ? "unclear" : "missed";
-}
-
-// Rounded down, so that a miss never reads as the goal.
-std::string percent(double fraction) {
-  return fmt::format("{:.2f}", std::floor(1e4 * fraction + 1e-6) / 100);
-}
-
-std::string rate_in_words(double rate) {
-  return rate >= 100 ? fmt::format("{:.0f}", rate) : fmt::format("{:.3g}", rate);
 }
 
 double total_rate(const Verification& result) {
@@ -48,14 +39,14 @@ std::string comparison_table(const Verification& result) {
     const auto measured = [&](const std::string& text) {
       return tally.requests() > 0 ? text : "-";
     };
-    rows.push_back({printable(spec.name), rate_in_words(spec.rate),
-                    fmt::to_string(tally.requests()),
-                    spec.slo_ms ? fmt::format("{:g}", *spec.slo_ms) : "-",
-                    fmt::format("{:.1f}", promise.tail_ms),
-                    measured(fmt::format("{:.1f}", tally.latency_ms(spec.percentile))),
-                    percent(promise.attainment), measured(percent(tally.attainment())),
-                    fmt::format("{} to {}", percent(interval.low), percent(interval.high)),
-                    word_for(tally.verdict(promise.goal))});
+    rows.push_back(
+        {printable(spec.name), rate_text(spec.rate), fmt::to_string(tally.requests()),
+         spec.slo_ms ? fmt::format("{:g}", *spec.slo_ms) : "-",
+         fmt::format("{:.1f}", promise.tail_ms),
+         measured(fmt::format("{:.1f}", tally.latency_ms(spec.percentile))),
+         attainment_text(promise.attainment), measured(attainment_text(tally.attainment())),
+         fmt::format("{} to {}", attainment_text(interval.low), attainment_text(interval.high)),
+         word_for(tally.verdict(promise.goal))});
   }
   return format_table(rows);
 }
@@ -75,7 +66,7 @@ std::string scarcity_text(const Verification& result) {
 
 std::string highest_rate_text(const Verification& result) {
   const auto at = [&](double load) {
-    return fmt::format("{} req/s ({:.3g}x)", rate_in_words(load * total_rate(result)), load);
+    return fmt::format("{} req/s ({:.3g}x)", rate_text(load * total_rate(result)), load);
   };
   const std::optional<double> held = result.highest_held();
   const std::optional<double> missed = result.lowest_missed();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "policy/scheduling/tenants.h"
+
 namespace cotenant {
 namespace {
 
@@ -31,7 +33,7 @@ Lane::Lane(const ModelSpec& spec, int cap, int usual_rows, int streams, const Es
     : cap_(cap),
       usual_rows_(usual_rows),
       streams_(streams),
-      slo_(spec.slo_ms ? from_ms(*spec.slo_ms) : kNever),
+      slo_(slo_of(spec)),
       late_policy_(spec.late),
       max_wait_(spec.max_wait),
       estimator_(&estimator) {}

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "policy/scheduling/tenants.h"
 #include "policy/stages.h"
 
 namespace cotenant::sim {
@@ -27,7 +28,7 @@ Clients::Clients(const PlanInput& input, const Settings& settings)
 }
 
 void Clients::add_target(const ModelSpec& spec, const Settings& settings) {
-  const Duration slo = spec.slo_ms ? from_ms(*spec.slo_ms) : kNever;
+  const Duration slo = slo_of(spec);
   targets_.push_back({&spec, slo, Tally(slo, settings.window != kNever)});
   calls_.push_back(0);
 }
