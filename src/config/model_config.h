@@ -32,11 +32,15 @@ struct EngineOptionConfig {
   Origin origin;
 };
 
+// What a model in the layout of the Hugging Face hub does. It is kNone for any other model.
+enum class HubTask { kNone, kEmbedding, kReranking, kTextClassification, kImageClassification };
+
 struct ModelConfig {
   Origin origin;
   ModelSpec spec;  // `arrivals` is left empty: whoever needs the trace reads its file.
   std::filesystem::path path;
   Origin path_origin;
+  HubTask hub_task = HubTask::kNone;  // Known once the model has been loaded.
   std::filesystem::path sample_inputs;
   Origin samples_origin;
   std::filesystem::path arrivals;

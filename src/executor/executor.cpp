@@ -16,6 +16,11 @@ void throw_fault(Fault fault, const std::string& message) {
   throw ExecutionError(fault, message);
 }
 
+std::vector<ModelResponse> Session::run_each(std::span<const ModelRequest> /*requests*/,
+                                             const RunLimits& /*limits*/) const {
+  throw ExecutionError(Fault::kModel, "its engine does not answer requests apart");
+}
+
 std::unique_ptr<StartedRun> Session::start(std::span<const Tensor> /*inputs*/,
                                            const std::vector<std::string>& /*outputs*/,
                                            int /*level*/) const {

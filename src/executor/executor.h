@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "executor/analysis.h"
+#include "executor/exchange.h"
 #include "executor/model_file.h"
 #include "executor/stream_slot.h"
 #include "tensor/tensor.h"
@@ -64,6 +65,9 @@ struct RunLimits {
 
   // A larger reply is not taken into this process.
   uint64_t max_reply_bytes = UINT64_MAX;
+
+  // Answers the model's calls to other models, on the caller's thread. If it is empty they fail.
+  AnswerCalls answer_calls;
 };
 
 struct RunResult {
@@ -97,6 +101,9 @@ struct SessionInfo {
 
   // Whether it shares the engine's session with an earlier opening that has been warmed.
   bool is_warm = false;
+
+  // The `model_config` of ModelFile::context, as the model completed it.
+  std::string completed_config;
 };
 
 // How many of a session's warmed shapes are replayed as CUDA graphs.
@@ -164,6 +171,11 @@ class Session {
   // last only until it returns. Inputs may be scattered, and outputs are not. Thread-safe.
   virtual void run(std::span<const Tensor> inputs, const std::vector<std::string>& outputs,
                    const RunLimits& limits, Done done) const = 0;
+
+  // For a model that is code: one run, with a response to each request. It blocks, and throws as
+  // throw_fault() does if the whole run fails. Unless it is overridden, it refuses.
+  virtual std::vector<ModelResponse> run_each(std::span<const ModelRequest> requests,
+                                              const RunLimits& limits) const;
 
   // Never blocks. `level` is as in RunLimits, and `outputs` must outlive the run. Throws
   // ExecutionError. Unless it is overridden, it starts nothing and returns null.

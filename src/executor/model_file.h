@@ -42,6 +42,13 @@ struct ModelFile {
 
   bool skips_analysis = false;  // As in cotenant_opening.
   int32_t shares_weights = 0;   // As in cotenant_opening. The worker sets it.
+
+  // What a model that is code is told of itself, under Triton's names: `model_config` (as JSON),
+  // `model_name`, `model_version` and `model_repository`.
+  std::map<std::string, std::string> context;
+
+  // For a hub model: the folder with what turns texts or images into the inputs of `path`.
+  std::filesystem::path preparation;
 };
 
 }  // namespace cotenant

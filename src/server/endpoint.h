@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "config/model_config.h"
 #include "policy/workload.h"
 #include "server/request_stats.h"
 
@@ -47,6 +48,7 @@ struct Description {
   std::vector<std::string> dropped_outputs;        // Those that the protocol cannot carry.
   bool is_batched = false;                         // This server joins its requests.
   std::shared_ptr<const Graphs> graphs;            // Null unless this server runs it.
+  HubTask hub_task = HubTask::kNone;
 };
 
 // As plans and reports name a version that is not the newest.

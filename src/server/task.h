@@ -10,6 +10,7 @@
 
 namespace cotenant {
 
+struct CallChain;
 class Reservation;
 class SplitRequest;
 
@@ -42,6 +43,10 @@ struct Outcome {
   Timings timings;
   int64_t version = 0;  // The one that another server answered from. Zero for the endpoint's own.
   bool is_too_large = false;  // With kInvalid: the memory budget could never hold its outputs.
+
+  // From a model that is code: as in ModelResponse.
+  int code = 0;
+  std::string parameters;
 };
 
 // `problem` names the limit that the outputs passed.
@@ -60,6 +65,7 @@ struct RequestOptions {
   // The client's own parameters, for a server that the request is forwarded to: the members of a
   // JSON object. They live as long as the request's responder.
   std::string_view parameters;
+  std::string_view id;  // So does this.
 
   Duration timeout{0};  // The request's own, until a queue policy has made it one of the times.
   Time delayed_at = kNever;  // If it still waits then, it goes behind the others of its priority.
@@ -71,6 +77,8 @@ struct RequestOptions {
   // It is small and the server has no other request, so the thread that submits it may as well wait
   // a moment for its answer. See DirectRun.
   bool may_run_directly = false;
+
+  std::shared_ptr<CallChain> called_by;  // Null unless a running model made this request.
 };
 
 // One run of one model: a request, or a stage of one.

@@ -7,7 +7,7 @@
 // compiler, against libraries that the worker never sees, so nothing of C++ crosses it.
 extern "C" {
 
-enum { COTENANT_ENGINE_VERSION = 7, COTENANT_ERROR_BYTES = 1024, COTENANT_NO_GPU = -1 };
+enum { COTENANT_ENGINE_VERSION = 8, COTENANT_ERROR_BYTES = 1024, COTENANT_NO_GPU = -1 };
 
 enum cotenant_status {
   COTENANT_OK,
@@ -73,6 +73,39 @@ struct cotenant_proof {
   uint64_t* symbols;
   char obstacle[COTENANT_ERROR_BYTES];  // Empty if the proof holds.
   int32_t rows_interact;  // The obstacle is known to mix rows, and is not merely unknown.
+};
+
+// A request that its model sees as such, and not as rows of a joined batch.
+struct cotenant_request {
+  struct cotenant_tensors inputs;
+  const char* const* output_names;
+  size_t output_count;
+  const char* id;
+  const char* parameters;  // A JSON object.
+};
+
+struct cotenant_response {
+  int32_t code;  // gRPC's status code, so 0 for success.
+  const char* error;
+  struct cotenant_tensors outputs;
+  const char* parameters;  // A JSON object.
+};
+
+// What a running model asks of another model of its server.
+struct cotenant_call {
+  const char* model;
+  int64_t version;  // Below 0 for the newest.
+  int64_t timeout_us;
+  int32_t asks_readiness;  // Non-zero if nothing is to run, and success means that it is ready.
+  struct cotenant_request request;
+};
+
+// `call` makes the calls at once, and returns a response to each, valid until it is next called or
+// the run returns. Only the thread of the run may call it.
+struct cotenant_caller {
+  void* context;
+  const struct cotenant_response* (*call)(void* context, const struct cotenant_call* calls,
+                                          size_t count);
 };
 
 // What to open, and where. The pointers are valid during `open`; the stream and the functions,
@@ -142,6 +175,9 @@ struct cotenant_opening {
   // While `open` compiles the model it calls this at least once a second, so that no time limit
   // ends it. A note that is not null is logged.
   void (*report_compiling)(const char* note);
+
+  // For a model that is code: what it is told of itself. See ModelFile::context.
+  struct cotenant_settings context;
 };
 
 // A function that fails writes its reason to `error`, which has COTENANT_ERROR_BYTES.
@@ -223,6 +259,16 @@ struct cotenant_engine {
   // Non-zero if a run that is being captured may call cudaMalloc and its like, and never frees what
   // the graph uses. Otherwise such a call fails the capture.
   int32_t allocates_in_capture;
+
+  // As `run`, with a response to each request, of which any may be an error. Tensors are on the
+  // host. `caller` may be null. The pointer is null unless the manifest has `runs_code`.
+  int32_t (*run_each)(void* session, const struct cotenant_request* requests, size_t count,
+                      const struct cotenant_caller* caller, void* token,
+                      const struct cotenant_response** responses, void** result, char* error);
+
+  // The context's `model_config` as the model completed it, valid until close. The pointer may be
+  // null.
+  const char* (*completed_config)(void* session);
 };
 
 // The one symbol that a plug-in exports. Null if the engine cannot be loaded.

@@ -36,6 +36,9 @@ struct EngineManifest {
   // Its files do not say what they take, so it is given the shapes of `sample_inputs`.
   bool needs_sampled_inputs = false;
 
+  // Its models are the owner's code. Each has a worker to itself, and answers each request apart.
+  bool runs_code = false;
+
   std::vector<EngineOptionSpec> options;
 
   std::string advice_if_missing;  // What to do if its plug-in is not there.

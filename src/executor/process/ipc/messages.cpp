@@ -27,13 +27,13 @@ COTENANT_FIELDS(Signature, v.inputs, v.outputs);
 COTENANT_FIELDS(StreamSlot, v.cores, v.gpu, v.first_unit, v.units, v.stream, v.own_worker);
 COTENANT_FIELDS(ModelFile, v.id, v.path, v.source, v.external_data, v.operator_libraries, v.options,
                 v.library_sources, v.declared, v.sampled, v.fixed_batch, v.skips_analysis,
-                v.precision, v.channels_last);
+                v.precision, v.channels_last, v.context, v.preparation);
 COTENANT_FIELDS(IndexRange, v.input, v.least, v.most, v.table);
 COTENANT_FIELDS(ProofQuery, v.inputs, v.outputs, v.fixed_rows);
 COTENANT_FIELDS(ProofRequest, v.session, v.query);
 COTENANT_FIELDS(ProofResult, v.obstacle, v.rows_interact, v.symbols);
 COTENANT_FIELDS(SessionInfo, v.signature, v.dropped_outputs, v.index_ranges, v.runs_need_analysis,
-                v.examples, v.engine_identity, v.is_warm);
+                v.examples, v.engine_identity, v.is_warm, v.completed_config);
 COTENANT_FIELDS(Failure, v.fault, v.message);
 COTENANT_FIELDS(AddChannel, v.channel, v.cores, v.background, v.level);
 COTENANT_FIELDS(CloseSession, v.session);

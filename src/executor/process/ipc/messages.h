@@ -13,7 +13,7 @@ namespace cotenant::ipc {
 
 // The worker's first argument. An upgrade may replace the program while a server runs, so change
 // this with any message, or with the mailbox's layout.
-inline constexpr const char* kProtocol = "protocol-2";
+inline constexpr const char* kProtocol = "protocol-3";
 
 inline constexpr int kControlDescriptor = 3;  // The socket, in the worker.
 

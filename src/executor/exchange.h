@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensor/tensor.h"
+
+// What a model that is code is asked and answers, and what it asks of other models. The fields are
+// as in worker/engines/plugin.h.
+namespace cotenant {
+
+struct ModelRequest {
+  std::vector<Tensor> inputs;
+  std::vector<std::string> outputs;
+  std::string id;
+  std::string parameters;  // The members of a JSON object.
+};
+
+struct ModelResponse {
+  int code = 0;  // gRPC's status code, so 0 for success.
+  std::string error;
+  std::vector<Tensor> outputs;
+  std::string parameters;  // The members of a JSON object.
+};
+
+struct ModelCall {
+  std::string model;
+  int64_t version = -1;
+  int64_t timeout_us = 0;
+  bool asks_readiness = false;
+  ModelRequest request;
+};
+
+// Makes the calls at once, and blocks until each has its response.
+using AnswerCalls = std::function<std::vector<ModelResponse>(std::span<const ModelCall>)>;
+
+}  // namespace cotenant

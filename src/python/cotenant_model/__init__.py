@@ -1,0 +1,1 @@
+"""Runs one Python model in this process, for a worker."""
