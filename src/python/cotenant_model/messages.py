@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-import numpy as np
+if TYPE_CHECKING:  # NumPy may be only in the model's packed environment.
+    import numpy as np
 
-# By name. A BYTES tensor is an array of `bytes` objects. Arrays are the receiver's to keep.
-Tensors = dict[str, np.ndarray]
+# By name. A BYTES tensor is an array of `bytes` objects, and a BF16 one has the type
+# [("bf16", "<u2")]. Arrays are the receiver's to keep.
+Tensors = dict[str, "np.ndarray"]
 
 
 @dataclass
