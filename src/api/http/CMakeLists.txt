@@ -1,1 +1,2 @@
-cotenant_library(http PUBLIC cotenant::kserve PRIVATE cotenant::net cotenant::telemetry)
+cotenant_library(http PUBLIC cotenant::kserve
+  PRIVATE cotenant::net cotenant::openai cotenant::telemetry)

@@ -1,7 +1,12 @@
 #include "api/http/routes.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
+#include "api/openai/models.h"
+#include "api/openai/replies.h"
+#include "api/openai/text_call.h"
 #include "codecs/json_text.h"
 #include "telemetry/memory_report.h"
 #include "telemetry/reports.h"
@@ -167,6 +172,36 @@ std::optional<Reply> route_repository(const Protocol& protocol, Request& request
   return std::nullopt;
 }
 
+// Cohere's newer clients post to /v2/rerank.
+std::optional<openai::TextTask> text_task_of(const Request& request) {
+  if (is_at(request, {"v1", "embeddings"})) return openai::TextTask::kEmbed;
+  if (is_at(request, {"v1", "rerank"}) || is_at(request, {"v2", "rerank"})) {
+    return openai::TextTask::kRerank;
+  }
+  return std::nullopt;
+}
+
+void route_texts(const Protocol& protocol, openai::TextTask task, Request& request,
+                 const Send& send) {
+  if (request.method != "POST") return send(wrong_method(true));
+  openai::infer_texts(
+      protocol, task,
+      {request.body, request.memory, request.is_abandoned, request.received, request.forwarded},
+      [send](Answer answer) {
+        Reply reply = reply_for(std::move(answer));
+        reply.may_compress = !reply.error;
+        send(std::move(reply));
+      });
+}
+
+// /v1/models[/NAME]. A hub name has a slash of its own.
+Reply model_listing(const Protocol& protocol, const Request& request) {
+  if (request.path.size() == 2) return reply_for(openai::list_models(protocol));
+  const std::string name =
+      fmt::to_string(fmt::join(request.path.begin() + 2, request.path.end(), "/"));
+  return reply_for(openai::describe_model(protocol, name));
+}
+
 Reply explanation(const Protocol& protocol, const Request& request) {
   const std::string model = query_value(request.query, "model");
   if (model.empty()) return error_reply(400, "name a model: /cotenant/explain?model=NAME");
@@ -207,6 +242,7 @@ std::optional<Reply> page_at(const Protocol& protocol, const Request& request) {
     return Reply{ready ? 200 : kUnhealthy, {fmt::format(R"({{"live":true,"ready":{}}})", ready)}};
   }
   if (is_at(request, {"v2"})) return reply_for(protocol.server_metadata());
+  if (starts_with(request, {"v1", "models"})) return model_listing(protocol, request);
   if (is_at(request, {"metrics"}) && protocol.options().serves_metrics) {
     return Reply{200,
                  {prometheus_metrics(service) + memory_metrics(protocol.budget().use())},
@@ -234,7 +270,7 @@ bool asks_for_page(const Request& request) {
     return request.path.back() == "stats" || request.path.back() == "config";
   }
   return is_at(request, {"metrics"}) || starts_with(request, {"cotenant"}) ||
-         is_at(request, {"v2", "repository", "index"});
+         is_at(request, {"v2", "repository", "index"}) || is_at(request, {"v1", "models"});
 }
 
 auto sending_failure(const Protocol& protocol, Request& request, const Send& send) {
@@ -256,6 +292,7 @@ void route_plain(const Protocol& protocol, Request& request, const Send& send) {
     }
     return;
   }
+  if (const auto task = text_task_of(request)) return route_texts(protocol, *task, request, send);
   size_t cost = starts_with(request, {"v2", "repository"}) ? request.body.view().size() : 0;
   if (cost <= api::Steps::kInlineCost && asks_for_page(request)) {
     request.memory.set_account(MemoryBudget::kPages);
@@ -345,7 +382,7 @@ Reply reply_for(Answer answer) {
     case Code::kForbidden:
       return error_reply(403, answer.text);
     case Code::kNotFound:
-      return error_reply(404, answer.text);
+      return {.status = 404, .error = std::move(answer.text), .lacks_model = true};
     case Code::kTooLarge:
       return error_reply(413, answer.text);
     case Code::kFailed:
@@ -357,10 +394,17 @@ Reply reply_for(Answer answer) {
 
 Reply error_reply(int status, std::string_view message) {
   return {.status = status,
-          .body = {codecs::error_body(message)},
           .extra_header = status == 503   ? "Retry-After: 1\r\n"
                           : status == 401 ? "WWW-Authenticate: Bearer\r\n"
-                                          : ""};
+                                          : "",
+          .error = std::string(message)};
+}
+
+void write_error(const Request& request, Reply& reply) {
+  if (!reply.error) return;
+  reply.body.json = starts_with(request, {"v1"}) || text_task_of(request)
+                        ? openai::error_object(reply.status, *reply.error, reply.lacks_model)
+                        : codecs::error_body(*reply.error);
 }
 
 uint64_t largest_body(const Protocol& protocol) {

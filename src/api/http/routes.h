@@ -49,11 +49,19 @@ struct Reply {
   const char* extra_header = "";  // A whole line.
   bool may_compress = false;
 
+  // A failure's message. Its body is empty until write_error().
+  std::optional<std::string> error;
+  bool lacks_model = false;
+
   Fragments parts() const;  // Of the body.
 };
 
 Reply reply_for(api::Answer answer);
 Reply error_reply(int status, std::string_view message);
+
+// Gives a failure the body that the clients of the request's route read.
+void write_error(const Request& request, Reply& reply);
+
 uint64_t largest_body(const api::Protocol& protocol);
 Reply too_large(const api::Protocol& protocol);
 

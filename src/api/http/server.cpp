@@ -166,6 +166,9 @@ class Connection {
       request.body = {};
       request.chunks.clear();
       request.memory.release();
+      // The parser may have refused the header before it was read here.
+      if (request.method.empty()) request.set_target(parser.get().target());
+      write_error(request, refusal->reply);
       Wire wire(refusal->reply, framing_);
       co_await channel_->write(wire.parts());
       hold.reset();
@@ -361,7 +364,8 @@ class Connection {
   awaitable<Reply> answer(Request& request) {
     request.is_abandoned = [this] { return channel_->has_hung_up('H'); };
     return wait_for<Reply>([this, &request](const auto& resume) {
-      route(port_.protocol, port_.routes, request, [this, resume](Reply reply) {
+      route(port_.protocol, port_.routes, request, [this, &request, resume](Reply reply) {
+        write_error(request, reply);
         finish_framing(reply);
         resume(std::move(reply));
       });

@@ -4,13 +4,17 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
+#include "api/openai/model_kind.h"
+#include "api/openai/replies.h"
 #include "codecs/compression.h"
 #include "codecs/infer_body.h"
 #include "codecs/input_data.h"
 #include "config/arrivals.h"
 #include "config/pairs_csv.h"
 #include "config/profile_csv.h"
+#include "tensor/numbers.h"
 #include "tensor/scattered.h"
 #include "util/descriptor.h"
 #include "util/error.h"
@@ -89,6 +93,23 @@ void read_binary_tensors(std::string_view bytes) {
   }
   read_body(bytes, bytes.size() + 1, {});
   unless_refused([&] { codecs::decompress(bytes, kMostInflated); });
+}
+
+// What was accepted is whole, and gets a reply in JSON.
+void read_openai(std::string_view bytes) {
+  const auto body = codecs::BodyBuffer::holding(bytes, 0);
+  for (const auto task : {openai::TextTask::kEmbed, openai::TextTask::kRerank}) {
+    const bool embeds = task == openai::TextTask::kEmbed;
+    const TensorSpec output{embeds ? "embedding" : "score", DataType::kFp32, {-1, embeds ? 3 : 1}};
+    const Signature model{{{"text", DataType::kBytes, {-1, embeds ? 1 : 2}}}, {output}};
+    unless_refused([&] {
+      const openai::TextRequest request = openai::read_request(task, body, codecs::kUsualNesting);
+      check_request(openai::inference_for(request, model));
+      const Tensor like{output.name, output.type, {request.count, output.shape[1]}};
+      const Tensor given = with_numbers(like, std::vector(like.elements(), 0.5));
+      check(nlohmann::json::accept(openai::write_reply(request, {given})), "a reply is JSON");
+    });
+  }
 }
 
 void read_csv(std::string_view bytes) {

@@ -1,0 +1,3 @@
+find_package(OpenSSL REQUIRED)
+find_package(simdjson REQUIRED)
+cotenant_library(openai PUBLIC cotenant::kserve PRIVATE OpenSSL::Crypto simdjson::simdjson)
