@@ -66,12 +66,13 @@ def datatype_of(tensor: np.ndarray) -> str:
 
 
 class Server:
-    """A `cotenant serve` on a free loopback port, with its files in one folder."""
+    """A `cotenant serve` on a free loopback port, with its files in one folder. Without a
+    `config`, the `arguments` name the models."""
 
     def __init__(
         self,
         folder: Path,
-        config: Mapping[str, Any],
+        config: Mapping[str, Any] | None,
         arguments: Sequence[object] = (),
         prefix: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
@@ -83,9 +84,10 @@ class Server:
         self.config = folder / "cotenant.yaml"
         self.socket = folder / "jobs.sock"
         self.log = folder / "serve.log"
-        self.config.write_text(json.dumps(config, indent=1, default=str, ensure_ascii=False))
-        program = program or COTENANT
-        command = [*prefix, program, "serve", self.config, "--http-port", port, *arguments]
+        if config is not None:
+            self.config.write_text(json.dumps(config, indent=1, default=str, ensure_ascii=False))
+        named = [] if config is None else [self.config]
+        command = [*prefix, program or COTENANT, "serve", *named, "--http-port", port, *arguments]
         self.log.write_text("")
         with self.log.open("a") as log:
             self.process = subprocess.Popen(

@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "cli/first_request.h"
 #include "cli/stop_signals.h"
 #include "device/gpu_setup.h"
 #include "util/files.h"
@@ -78,6 +79,7 @@ void serve_until_signalled(Config config, const ServingChoices& choices) {
     choices.models.check_start(server.catalog());
     if (agent) agent->start();
   });
+  if (choices.shows_first_requests) log_first_requests(server, listeners);
   listeners.announce();
 
   poll_until_signalled(server, choices.models.poll_period(), signals);

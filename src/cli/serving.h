@@ -12,6 +12,7 @@ struct ServingChoices {
   api::ListenFlags listen;
   const ModelFlags& models;
   const cluster::NodeFlags& node;
+  bool shows_first_requests;
 };
 
 // The server, from its start to the end of its drain. Call it before any thread starts.

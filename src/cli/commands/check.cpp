@@ -5,7 +5,7 @@
 #include <iterator>
 
 #include "cli/command.h"
-#include "config/config.h"
+#include "cli/model_arguments.h"
 #include "repository/repository.h"
 #include "server/verdicts.h"
 #include "util/json.h"
@@ -41,16 +41,25 @@ void print_table(const std::map<std::string, Verdict>& verdicts) {
 class Check : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("path", paths_, "A model repository, or a configuration file").shown_as("PATH");
+    arguments.add("path", paths_, "A model repository, a configuration file or a MODEL")
+        .shown_as("PATH");
+    named_.declare(arguments);
     arguments.add("--model-repository", repositories_, "A model repository, as for serve")
         .shown_as("DIR");
     arguments.flag("--json", json_, "Print one JSON object");
-    arguments.footer("Each model is loaded and tried. The exit status is 2 if any is refused.");
+    arguments.footer(
+        fmt::format("Each model is loaded and tried. The exit status is 2 if any is refused.\n\n{}",
+                    kAboutModelArguments));
   }
 
   int run() override {
     std::vector<std::unique_ptr<ModelSource>> sources;
+    std::vector<std::string> models;
+    std::ranges::copy_if(paths_, std::back_inserter(models), names_model);
+    Config config = named_.config_of_models(models);
+    if (!models.empty()) sources.push_back(models_of_file(std::move(config)));
     for (const std::string& path : paths_) {
+      if (names_model(path)) continue;
       const bool is_file = std::filesystem::exists(path) && !std::filesystem::is_directory(path);
       if (is_file && path.ends_with(".pbtxt")) {
         throw InputError("{}: name the repository, the folder that holds this model's", path);
@@ -59,7 +68,8 @@ class Check : public Command {
                                 : models_of_repository(path));
     }
     for (const std::string& folder : repositories_) sources.push_back(models_of_repository(folder));
-    if (sources.empty()) throw InputError("name a model repository or a configuration file");
+    if (sources.empty())
+      throw InputError("name a model repository, a configuration file or a model");
 
     const std::map<std::string, Verdict> verdicts = judge_models(sources);
     if (verdicts.empty()) throw InputError("there is no model; each is a folder of the repository");
@@ -80,6 +90,7 @@ class Check : public Command {
 
  private:
   std::vector<std::string> paths_;
+  ModelArguments named_;
   std::vector<std::string> repositories_;
   bool json_ = false;
 };

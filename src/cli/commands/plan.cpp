@@ -2,9 +2,12 @@
 #include <cstdio>
 
 #include "cli/command.h"
+#include "cli/model_arguments.h"
+#include "cli/profiling.h"
 #include "cli/verifying.h"
 #include "cli/what_if.h"
 #include "config/plan_json.h"
+#include "device/resolve.h"
 #include "planning/assumed.h"
 #include "planning/checked/checked_plan.h"
 #include "planning/input.h"
@@ -45,8 +48,13 @@ struct SweptSlo {
 class PlanCommand : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("CONFIG", config_, "The configuration with profiles and rates, or a recording")
-        .required();
+    arguments
+        .add("config", words_,
+             "The configuration with profiles and rates, a recording, or else models, which are "
+             "profiled first")
+        .required()
+        .shown_as("CONFIG | MODEL");
+    named_.declare(arguments);
     arguments.add("--policy", policy_, "How to plan; by default the configuration's, or best")
         .one_of(planning_policies());
     arguments
@@ -65,15 +73,22 @@ class PlanCommand : public Command {
         .range(0.1, 1e6)
         .shown_as("S");
     arguments.flag("--json", json_, "Print JSON, which `planning.plan` can name");
-    arguments.footer(
+    arguments.footer(fmt::format(
         "Exits with 3 if no plan meets the SLOs, and with 4 if --verify finds that the plan does "
-        "not hold.");
+        "not hold.\n\n{}",
+        kAboutModelArguments));
   }
 
   int run() override {
     check_flags();
     const std::vector<SweptSlo> slos(sweep_.begin(), sweep_.end());
-    Config config = read_config(config_);
+    Config config = named_.read(words_);
+    PrivateFile profiles("");
+    if (names_model(words_.front())) {
+      resolve_real_devices(config);
+      profiles.append(measure_profiles(config).profile_csv);
+      config.profiles = profiles.path();
+    }
     std::optional<PlanVerifier> verifier;
     if (verify_) verifier.emplace(config);
     PlanInput input = read_plan_input(config);
@@ -192,7 +207,8 @@ class PlanCommand : public Command {
       throw InputError("--model: there is no '{}'{}", *swept_model_,
                        suggestion(*swept_model_, names));
     }
-    if (!changed) throw InputError("--sweep-slo: there is no slo_ms in {} to change", config_);
+    if (!changed)
+      throw InputError("--sweep-slo: there is no slo_ms in {} to change", words_.front());
     return input;
   }
 
@@ -223,7 +239,8 @@ class PlanCommand : public Command {
     return kSuccess;
   }
 
-  std::string config_;
+  std::vector<std::string> words_;
+  ModelArguments named_;
   std::optional<std::string> policy_;
   std::vector<std::string> sweep_;
   std::optional<std::string> swept_model_;

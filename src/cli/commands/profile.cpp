@@ -2,6 +2,7 @@
 
 #include "cli/command.h"
 #include "cli/destination.h"
+#include "cli/model_arguments.h"
 #include "cli/profiling.h"
 #include "device/resolve.h"
 #include "util/files.h"
@@ -19,15 +20,19 @@ void print_csv(std::string_view csv) {
 class Profile : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("config", config_, "The configuration file").required().shown_as("CONFIG");
+    arguments.add("config", words_, "The configuration file, or else models")
+        .required()
+        .shown_as("CONFIG | MODEL");
+    named_.declare(arguments);
     arguments.add("-o,--output", output_, "Write the profile CSV here, not to standard output")
         .shown_as("FILE");
     arguments.add("--pairs", pairs_, "Also measure models side by side, for interference")
         .shown_as("FILE");
+    arguments.footer(kAboutModelArguments);
   }
 
   int run() override {
-    Config config = read_config(config_);
+    Config config = named_.read(words_);
     resolve_real_devices(config);
     std::vector<std::string> inputs = {config.file};
     for (const ModelConfig& model : config.models) {
@@ -48,7 +53,8 @@ class Profile : public Command {
   }
 
  private:
-  std::string config_;
+  std::vector<std::string> words_;
+  ModelArguments named_;
   std::optional<std::string> output_;
   std::optional<std::string> pairs_;
 };

@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <csignal>
 
+#include "cli/model_arguments.h"
 #include "cli/serving.h"
 #include "cli/triton_flags.h"
 #include "device/instance_groups.h"
@@ -32,7 +34,9 @@ std::vector<std::filesystem::path> model_files(
 class Serve : public Command {
  public:
   void declare(Arguments& arguments) override {
-    arguments.add("config", config_, "The configuration file").shown_as("CONFIG");
+    arguments.add("config", words_, "The configuration file, or else models")
+        .shown_as("CONFIG | MODEL");
+    named_.declare(arguments);
     models_.declare(arguments);
     listen_.declare(arguments);
     arguments.add("--socket", socket_, "Where jobs register (default: this user's own)")
@@ -47,6 +51,7 @@ class Serve : public Command {
     ports_.declare(arguments);
     node_.declare(arguments);
     unsupported_.declare(arguments);
+    arguments.footer(kAboutModelArguments);
   }
 
   int run() override {
@@ -67,13 +72,13 @@ class Serve : public Command {
  private:
   Config read_configuration() const {
     const bool has_models_elsewhere = models_.names_repository() || node_.enabled();
-    if (!config_ && !has_models_elsewhere) {
+    if (words_.empty() && !has_models_elsewhere) {
       throw InputError(
-          "name a configuration or a repository: cotenant serve CONFIG, or --model-repository DIR");
+          "name models, a configuration or a repository: cotenant serve MODEL, cotenant serve "
+          "CONFIG, or --model-repository DIR");
     }
-    Config config;
-    if (config_)
-      config = read_config(*config_, has_models_elsewhere ? ListsModels::kMay : ListsModels::kMust);
+    Config config =
+        named_.read(words_, has_models_elsewhere ? ListsModels::kMay : ListsModels::kMust);
     if (plan_) config.planning.plan = *plan_;
     if (drain_s_) config.server.drain_timeout = from_seconds(*drain_s_);
     return config;
@@ -83,7 +88,7 @@ class Serve : public Command {
     InferenceServer::Options options{
         .socket = socket_ ? std::filesystem::path(*socket_) : job::default_socket_path(),
         .socket_required = socket_.has_value()};
-    if (config_) options.sources.push_back(models_of_file(config));
+    if (!words_.empty()) options.sources.push_back(models_of_file(config));
     models_.apply(options);
     if (node_.enabled() && !options.first_models) options.first_models.emplace();
     return options;
@@ -99,14 +104,16 @@ class Serve : public Command {
   int serve() const {
     unsupported_.check();
     Config config = read_configuration();
-    const ServingChoices choices{service_options(config), listen_flags(), models_, node_};
+    const ServingChoices choices{service_options(config), listen_flags(), models_, node_,
+                                 std::ranges::any_of(words_, names_model)};
     resolve_real_devices(config, [&] { return model_files(choices.service.sources); });
     if (models_.names_repository() && !node_.enabled()) add_cores_on_request(config);
     serve_until_signalled(std::move(config), choices);
     return kSuccess;
   }
 
-  std::optional<std::string> config_;
+  std::vector<std::string> words_;
+  ModelArguments named_;
   ModelFlags models_;
   api::ListenFlags listen_;
   std::optional<std::string> socket_;

@@ -1,0 +1,78 @@
+#include "cli/first_request.h"
+
+#include <algorithm>
+
+#include "api/openai/model_kind.h"
+#include "codecs/json_text.h"
+#include "util/log.h"
+#include "util/url.h"
+
+namespace cotenant::cli {
+namespace {
+
+std::string shell_word(std::string_view text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("-_./:%").find(c) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(text, is_plain)) return std::string(text);
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return word += '\'';
+}
+
+std::string first_request(const ModelConfig& model, const Signature& signature,
+                          const std::string& url, bool needs_token) {
+  const std::string token = needs_token ? R"( -H "Authorization: Bearer $TOKEN")" : "";
+  const auto curl = [&](const std::string& route) {
+    return fmt::format("curl {}{}", shell_word(url + route), token);
+  };
+  const auto post = [&](const std::string& route, const std::string& body) {
+    return fmt::format("{} -d {}", curl(route), shell_word(body));
+  };
+  const std::string own_route = "/v2/models/" + percent_encoded(model.spec.name);
+  std::string named = R"({"model": )";
+  codecs::append_json_string(named, model.spec.name);
+  switch (openai::kind_of(signature)) {
+    case openai::ModelKind::kEmbedder:
+      return post("/v1/embeddings", named + R"(, "input": "Hello"})");
+    case openai::ModelKind::kReranker:
+      return post("/v1/rerank",
+                  named + R"(, "query": "Who purrs?", "documents": ["Dogs bark", "Cats purr"]})");
+    case openai::ModelKind::kTextClassifier: {
+      const Shape shape =
+          std::ranges::find(signature.inputs, "text", &TensorSpec::name)->shape_holding(1);
+      return post(own_route + "/infer",
+                  fmt::format(R"({{"inputs": [{{"name": "text", "datatype": "BYTES", )"
+                              R"("shape": {}, "data": ["I love it"]}}]}})",
+                              format_shape(shape)));
+    }
+    case openai::ModelKind::kImageClassifier:
+      return fmt::format(
+          "{} -s -H 'Inference-Header-Content-Length: 0' --data-binary @photo.jpg | strings",
+          curl(own_route + "/infer"));
+    default:
+      break;
+  }
+  // `load` makes up the inputs, and speaks only plain HTTP.
+  if (url.starts_with("https:")) return curl(own_route);
+  const std::string samples = model.sample_inputs.empty()
+                                  ? ""
+                                  : " --input-data " + shell_word(model.sample_inputs.string());
+  return fmt::format("cotenant load --url {} --model {} --rate 5 --seconds 2{}{}", shell_word(url),
+                     shell_word(model.spec.name), samples, token);
+}
+
+}  // namespace
+
+void log_first_requests(const InferenceServer& server, const api::Listeners& listeners) {
+  const std::string url = listeners.http_url();
+  if (url.empty()) return;
+  for (const ModelConfig& model : server.config().models) {
+    const Lookup lookup = server.catalog().find(model.spec.name);
+    if (!lookup.endpoint) continue;
+    log::info("to try {}: {}", model.spec.name,
+              first_request(model, lookup.endpoint->signature(), url, !listeners.token().empty()));
+  }
+}
+
+}  // namespace cotenant::cli
