@@ -62,6 +62,7 @@ struct RunLimits {
 
   // On cores, a run of a greater level yields its core to the others. See priority_levels.h.
   int level = 0;
+  bool is_bulk = false;  // The level is then this batch's alone, and not its model's.
 
   // A larger reply is not taken into this process.
   uint64_t max_reply_bytes = UINT64_MAX;
@@ -77,7 +78,7 @@ struct RunResult {
   bool was_replayed = false;  // As a CUDA graph.
 
   // Only from a session that was opened with `is_timed`.
-  Duration cpu_time{0};     // Of the one thread that called the engine.
+  Duration cpu_time{0};     // Of the thread that called the engine, and of any interpreter.
   Duration launch_time{0};  // On a GPU, the part of the run that went to launching.
 };
 
@@ -123,6 +124,10 @@ struct SessionOptions {
   // Whether the file will also be open at slots with other helper cores, so that it is worth some
   // trouble to keep one copy of the weights.
   bool shares_weights = false;
+
+  // How many slots of this size the model has on the device, in the plan that it is opened for. The
+  // slots of two plans can then share interpreters. Zero if it is not known.
+  int planned_streams = 0;
 
   bool background = false;  // It is opened and warmed at a low priority.
   bool is_timed = false;    // See RunResult.

@@ -42,6 +42,7 @@ struct ModelFile {
 
   bool skips_analysis = false;  // As in cotenant_opening.
   int32_t shares_weights = 0;   // As in cotenant_opening. The worker sets it.
+  int planned_streams = 0;      // As in SessionOptions. The worker sets it too.
 
   // What a model that is code is told of itself, under Triton's names: `model_config` (as JSON),
   // `model_name`, `model_version` and `model_repository`.

@@ -65,8 +65,10 @@ void lower_thread_priority() {
   ::setpriority(PRIO_PROCESS, 0, std::min(process_priority() + kBehindInference, kLowestPriority));
 }
 
+void prepare_normal_priority() { ThreadSpawner::get(); }
+
 void in_background(const std::function<void()>& work) {
-  ThreadSpawner::get();
+  prepare_normal_priority();
   std::async(std::launch::async, [&] {
     lower_thread_priority();
     work();

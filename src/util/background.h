@@ -16,4 +16,7 @@ void in_background(const std::function<void()>& work);
 // the process's own, whatever its caller's is.
 std::thread start_at_normal_priority(std::function<void()> work);
 
+// A thread that lowers its priority by other means than in_background() calls this first.
+void prepare_normal_priority();
+
 }  // namespace cotenant

@@ -38,8 +38,8 @@ struct Attributes {
   uint64_t period_ns = 0;
 };
 
-bool set_attributes(Attributes attributes) {
-  return ::syscall(SYS_sched_setattr, 0, &attributes, 0) == 0;
+bool set_attributes(Attributes attributes, pid_t thread = 0) {
+  return ::syscall(SYS_sched_setattr, thread, &attributes, 0) == 0;
 }
 
 // A class or a priority that the operator chose stays as it is.
@@ -95,6 +95,14 @@ void PromptWhileLight::review() {
 void make_thread_preemptible(int levels) {
   const int nice = std::min(::getpriority(PRIO_PROCESS, 0) + levels * kNicePerLevel, kMostNice);
   set_attributes({.flags = kKeepPolicy, .nice = nice, .slice_ns = kLongSliceNs});
+}
+
+bool set_thread_priority(pid_t thread, int levels, bool has_long_slices) {
+  const int own = ::getpriority(PRIO_PROCESS, ::getpid());
+  return set_attributes({.flags = kKeepPolicy,
+                         .nice = std::min(own + levels * kNicePerLevel, kMostNice),
+                         .slice_ns = has_long_slices ? kLongSliceNs : 0},
+                        thread);
 }
 
 void name_thread(const char* name) { ::prctl(PR_SET_NAME, name); }

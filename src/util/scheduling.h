@@ -38,6 +38,10 @@ class PromptWhileLight {
 // a higher level then takes its core on waking, and keeps nine tenths of it.
 void make_thread_preemptible(int levels);
 
+// Puts any thread that many levels below this process's own priority, with long time slices or the
+// usual ones. Returns false if it may not: without privilege a thread cannot rise.
+bool set_thread_priority(pid_t thread, int levels, bool has_long_slices);
+
 void name_thread(const char* name);
 
 }  // namespace cotenant

@@ -1,5 +1,7 @@
 #include "util/signals.h"
 
+#include <sys/wait.h>
+
 #include <csignal>
 #include <utility>
 
@@ -32,6 +34,13 @@ std::string signal_name(int signal) {
     if (number == signal) return std::string(name);
   }
   return "signal " + std::to_string(signal);
+}
+
+std::string death_by(int signal) { return "died of " + signal_name(signal); }
+
+std::string ending_of(int status) {
+  return WIFSIGNALED(status) ? death_by(WTERMSIG(status))
+                             : "exited with status " + std::to_string(WEXITSTATUS(status));
 }
 
 }  // namespace cotenant

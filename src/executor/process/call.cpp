@@ -43,7 +43,7 @@ class CallWatch {
     // Compiling a model takes minutes, and has a limit of its own.
     if (limits_.excludes_core_waits && !verdict_ && channel_.mailbox().take_compiling()) {
       elapsed_ = 0s;
-      first_core_wait_.reset();
+      first_core_waits_.clear();
     }
     if (!verdict_ || verdict_->fault == Fault::kCancelled) {
       if (is_overdue()) {
@@ -68,21 +68,24 @@ class CallWatch {
  private:
   bool is_overdue() {
     if (!limits_.excludes_core_waits && limits_.level == 0) return elapsed_ >= limits_.max_time;
-    if (!first_core_wait_) first_core_wait_ = core_wait();
-    if (elapsed_ < limits_.max_time) return false;
-    const Duration waited = core_wait().value_or(0s) - first_core_wait_.value_or(0s);
+    const ipc::Mailbox& mailbox = channel_.mailbox();
+    Duration waited{0};
+    for (const pid_t thread : {mailbox.worker_thread(), mailbox.delegate()}) {
+      if (thread == 0) continue;
+      const auto [first, is_new] = first_core_waits_.try_emplace(thread);
+      if (is_new) first->second = core_wait(thread);
+      if (elapsed_ >= limits_.max_time) waited += core_wait(thread) - first->second;
+    }
     const Duration most = kLeastStretch + scaled(limits_.max_time, kMostStretch);
     return elapsed_ - std::clamp<Duration>(waited, 0s, most) >= limits_.max_time;
   }
 
-  // The time that the worker's thread has spent on a run queue, if the kernel counts it.
-  std::optional<Duration> core_wait() const {
-    const std::string text = try_read_file(fmt::format("/proc/{}/task/{}/schedstat", worker_.pid(),
-                                                       channel_.mailbox().worker_thread()))
-                                 .value_or("");
+  // The time that a thread has spent on a run queue, if the kernel counts it.
+  static Duration core_wait(pid_t thread) {
+    const std::string text =
+        try_read_file(fmt::format("/proc/{0}/task/{0}/schedstat", thread)).value_or("");
     const std::vector<std::string_view> fields = split(text, ' ');
-    if (fields.size() < 2) return std::nullopt;
-    return Duration(parse_integer(fields[1]).value_or(0));
+    return Duration(fields.size() < 2 ? 0 : parse_integer(fields[1]).value_or(0));
   }
 
   void stop(ipc::Failure verdict, Duration least_time) {
@@ -112,7 +115,7 @@ class CallWatch {
   Time polled_at_;
   Duration elapsed_{0};
   Duration kill_after_ = kNever;
-  std::optional<Duration> first_core_wait_;
+  std::map<pid_t, Duration> first_core_waits_;
   std::optional<ipc::Failure> verdict_;
 };
 

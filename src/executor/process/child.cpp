@@ -19,6 +19,7 @@
 #include "util/clock.h"
 #include "util/files.h"
 #include "util/mutex.h"
+#include "util/process_tree.h"
 #include "util/signals.h"
 
 namespace cotenant {
@@ -55,6 +56,10 @@ struct LiveWorkers {
 
   Mutex mutex;
   std::set<pid_t> pids GUARDED_BY(mutex);
+
+  // The kernel forgets the time of interpreters whose worker is killed.
+  Duration last_total GUARDED_BY(mutex){0};
+  Duration forgotten GUARDED_BY(mutex){0};
 };
 
 // A process that inherits an ignored SIGCHLD is not told how its children end.
@@ -68,8 +73,6 @@ void keep_exit_statuses() {
 
 void leave_standard_output_to_workers() { workers_keep_output = true; }
 
-std::string death_by(int signal) { return "died of " + signal_name(signal); }
-
 Duration children_cpu_time() {
   LiveWorkers& workers = LiveWorkers::get();
   const MutexLock lock(workers.mutex);
@@ -77,10 +80,9 @@ Duration children_cpu_time() {
   ::getrusage(RUSAGE_CHILDREN, &ended);
   Duration total = std::chrono::seconds(ended.ru_utime.tv_sec + ended.ru_stime.tv_sec) +
                    std::chrono::microseconds(ended.ru_utime.tv_usec + ended.ru_stime.tv_usec);
-  for (const pid_t pid : workers.pids) {
-    if (clockid_t clock{}; ::clock_getcpuclockid(pid, &clock) == 0) total += cpu_time(clock);
-  }
-  return total;
+  for (const pid_t pid : workers.pids) total += cpu_time_of_tree(pid);
+  workers.forgotten += std::max(std::exchange(workers.last_total, total) - total, Duration::zero());
+  return total + workers.forgotten;
 }
 
 std::vector<std::string> worker_settings(const DeviceConfig& device, SliceSize size) {
@@ -142,8 +144,7 @@ const std::optional<std::string>& WorkerChild::wait(Duration limit) {
   for (const Time end = clock_now() + limit; !ending_;) {
     int status = 0;
     if (LiveWorkers::get().reap(pid_, status)) {
-      ending_ = WIFSIGNALED(status) ? death_by(WTERMSIG(status))
-                                    : fmt::format("exited with status {}", WEXITSTATUS(status));
+      ending_ = ending_of(status);
     } else if (clock_now() >= end) {
       break;
     } else {

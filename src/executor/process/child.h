@@ -13,10 +13,8 @@
 
 namespace cotenant {
 
-// As WorkerChild::wait() says it.
-std::string death_by(int signal);
-
-// The processor time of this process's children so far: live workers, and all that have ended.
+// The processor time of this process's children so far: live workers with their interpreters, and
+// all that have ended.
 Duration children_cpu_time();
 
 // The variables that show a worker only its GPU, if it has one, and that hold the worker of a slice

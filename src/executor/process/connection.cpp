@@ -12,7 +12,9 @@
 #include "job/mps/daemon.h"
 #include "util/background.h"
 #include "util/clock.h"
+#include "util/process_tree.h"
 #include "util/scheduling.h"
+#include "util/signals.h"
 
 namespace cotenant {
 namespace {
@@ -163,7 +165,7 @@ void WorkerConnection::lose(WorkerLoss loss, bool blames_running) {
   if (is_lost_) return;
   loss_ = std::move(loss);
   is_lost_ = true;
-  const bool is_excused = options().excuses_kills && loss_.reason == death_by(SIGKILL);
+  const bool is_excused = options().excuses_kills && loss_.reason.ends_with(death_by(SIGKILL));
   const Fault crash = is_excused ? Fault::kMachine : Fault::kCrashed;
   for (const auto& channel : live_channels()) {
     const uint64_t model = channel->model();
@@ -247,6 +249,10 @@ bool WorkerConnection::receive() {
           .gpu_fault = !gpu_.empty(),
           .is_foreign_fault = !gpu_.empty() && fault->is_foreign},
          !fault->is_foreign);
+  } else if (const auto* lost = std::get_if<ipc::InterpreterLost>(&notice)) {
+    lose({.reason = "lost its Python interpreter, which " + lost->how}, true);
+  } else if (std::holds_alternative<ipc::Finalizing>(notice)) {
+    is_finalizing_ = true;
   } else {
     const MutexLock lock(mutex_);
     if (const auto* refusal = std::get_if<ipc::ChannelRefused>(&notice)) {
@@ -275,12 +281,14 @@ void WorkerConnection::finish(WorkerChild& child) {
 
   if (exits_by_itself) {
     ::shutdown(socket_.get(), SHUT_WR);
-    const Time deadline = clock_now() + kTimeToExit;
+    const auto deadline = [this, usual = clock_now() + kTimeToExit] {
+      return is_finalizing_ ? usual + ipc::kTimeToFinalize : usual;
+    };
     pollfd readable{socket_.get(), POLLIN, 0};
-    while (clock_now() < deadline && ::poll(&readable, 1, poll_timeout_until(deadline)) > 0 &&
+    while (clock_now() < deadline() && ::poll(&readable, 1, poll_timeout_until(deadline())) > 0 &&
            receive()) {
     }
-    if (child.wait(deadline - clock_now())) return;
+    if (child.wait(deadline() - clock_now())) return;
   }
   const GpuRecovery recovery(gpu_);
   if (gpu_.empty()) child.kill();
@@ -288,6 +296,7 @@ void WorkerConnection::finish(WorkerChild& child) {
   if (gpu_.empty()) return;
   // Killing a client of MPS that has work on the GPU may harm all the others.
   if (!child.wait(loss.gpu_fault ? kTimeToExit : 0s)) {
+    for (const pid_t each : descendants_of(child.pid())) mps::terminate_client(each);
     mps::terminate_client(child.pid());
     child.kill();
     child.wait(kTimeToExit);

@@ -75,6 +75,7 @@ class WorkerConnection {
   std::deque<ipc::Packet> unsent_ GUARDED_BY(mutex_);
   std::map<uint64_t, std::weak_ptr<WorkerChannel>> channels_ GUARDED_BY(mutex_);
 
+  bool is_finalizing_ = false;  // For the monitor.
   std::thread monitor_;
 };
 

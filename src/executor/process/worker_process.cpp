@@ -2,9 +2,7 @@
 
 #include "executor/process/call.h"
 #include "executor/process/worker_session.h"
-#include "util/clock.h"
-#include "util/files.h"
-#include "util/text.h"
+#include "util/process_tree.h"
 
 namespace cotenant {
 namespace {
@@ -50,15 +48,11 @@ bool WorkerProcess::is_lost() const { return connection_->is_lost(); }
 void WorkerProcess::end(const std::string& reason) { connection_->end(reason, 0); }
 
 uint64_t WorkerProcess::resident_memory() const {
-  if (is_lost()) return 0;
-  const std::string status = try_read_file(fmt::format("/proc/{}/status", pid())).value_or("");
-  return static_cast<uint64_t>(number_after(status, "VmRSS:").value_or(0)) << 10;
+  return is_lost() ? 0 : resident_memory_of_tree(pid());
 }
 
 Duration WorkerProcess::cpu_time() const {
-  clockid_t clock{};
-  if (is_lost() || ::clock_getcpuclockid(pid(), &clock) != 0) return Duration::zero();
-  return cotenant::cpu_time(clock);
+  return is_lost() ? Duration::zero() : cpu_time_of_tree(pid());
 }
 
 uint64_t WorkerProcess::measure_memory(bool trims) {

@@ -122,9 +122,10 @@ WorkerSession::~WorkerSession() { worker_->close_session(number_); }
 void WorkerSession::open(const ModelFile& file, const StreamSlot& slot,
                          const SessionOptions& options) {
   const auto channel = worker_->add_channel(cores_, background_, descriptors_of(file));
-  const size_t bytes = ipc::encode(
-      ipc::OpenRequest{number_, file, slot, options.padded_rows, options.shares_weights},
-      channel->mailbox().request_space());
+  const size_t bytes =
+      ipc::encode(ipc::OpenRequest{number_, file, slot, options.padded_rows, options.shares_weights,
+                                   options.planned_streams},
+                  channel->mailbox().request_space());
   info_ = expect_reply<SessionInfo>(
       *worker_, model_, call_worker(*worker_, *channel, {bytes, model_, true}, options.limits));
 }
@@ -156,18 +157,37 @@ GraphUse WorkerSession::capture(std::span<const Tensor> batch, std::span<const T
                                 call_worker(*worker_, *channel, {bytes, 0, true}, limits));
 }
 
+ipc::RunHeader WorkerSession::header_for(const RunLimits& limits) const {
+  return {.session = number_,
+          .kind = is_timed_ ? ipc::RunKind::kTimedRun : ipc::RunKind::kRun,
+          .level = limits.is_bulk ? -1 : limits.level};
+}
+
 void WorkerSession::run(std::span<const Tensor> inputs, const std::vector<std::string>& outputs,
                         const RunLimits& limits, Done done) const {
   RunResult result;
   try {
-    const ipc::RunHeader header{number_, is_timed_ ? ipc::RunKind::kTimedRun : ipc::RunKind::kRun};
-    result = run_on(*channels_->take(limits.level), header, inputs, outputs, limits);
+    result = run_on(*channels_->take(limits.level), header_for(limits), inputs, outputs, limits);
   } catch (const ExecutionError& error) {
     result = {error.fault(), error.what()};
   } catch (const std::bad_alloc&) {
     result = {Fault::kMemory, "the server has no memory to run it"};
   }
   done(std::move(result));
+}
+
+std::vector<ModelResponse> WorkerSession::run_each(std::span<const ModelRequest> requests,
+                                                   const RunLimits& limits) const {
+  const ChannelPool::Lease channel = channels_->take(limits.level);
+  const size_t bytes =
+      ipc::encode_each(header_for(limits), requests, channel->mailbox().request_space());
+  ipc::Reply reply = call_worker(*worker_, *channel, {bytes, model_}, limits);
+  if (auto* each = std::get_if<ipc::EachReply>(&reply);
+      each != nullptr && each->responses.size() == requests.size()) {
+    return std::move(each->responses);
+  }
+  const ipc::Failure failure = failure_in(*worker_, model_, std::move(reply));
+  throw_fault(failure.fault, failure.message);
 }
 
 std::unique_ptr<StartedRun> WorkerSession::start(std::span<const Tensor> inputs,

@@ -22,6 +22,8 @@ class WorkerSession : public Session {
                    const std::vector<std::string>& outputs, const RunLimits& limits) override;
   void run(std::span<const Tensor> inputs, const std::vector<std::string>& outputs,
            const RunLimits& limits, Done done) const override;
+  std::vector<ModelResponse> run_each(std::span<const ModelRequest> requests,
+                                      const RunLimits& limits) const override;
   std::unique_ptr<StartedRun> start(std::span<const Tensor> inputs,
                                     const std::vector<std::string>& outputs,
                                     int level) const override;
@@ -29,6 +31,7 @@ class WorkerSession : public Session {
 
  private:
   void open(const ModelFile& file, const StreamSlot& slot, const SessionOptions& options);
+  ipc::RunHeader header_for(const RunLimits& limits) const;
   RunResult run_on(WorkerChannel& channel, const ipc::RunHeader& header,
                    std::span<const Tensor> inputs, const std::vector<std::string>& outputs,
                    const RunLimits& limits) const;

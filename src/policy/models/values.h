@@ -19,6 +19,7 @@ struct LoadedVersion {
   std::string planned_name;  // The model's name for the newest version, and else NAME/VERSION.
   std::string engine;
   VersionId same_timings_as = 0;  // An earlier version whose profile it took over, if any.
+  bool runs_code = false;         // It shares no worker.
 };
 
 struct LoadedModel {

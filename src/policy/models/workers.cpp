@@ -18,8 +18,8 @@ constexpr Duration kLongestStartDelay = 15s;
 }  // namespace
 
 WorkerRole Workers::role_for(const LoadedVersion& version, const SessionPlace& place) const {
-  WorkerRole role{place.device, version.engine,
-                  isolated_until_.contains({version.id, place.device}) ? version.id : 0};
+  const bool is_alone = version.runs_code || isolated_until_.contains({version.id, place.device});
+  WorkerRole role{place.device, version.engine, is_alone ? version.id : 0};
   if (place.size.own_worker) {
     role.first_unit = place.first_unit;
     role.size = place.size;

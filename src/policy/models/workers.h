@@ -9,8 +9,8 @@
 
 namespace cotenant {
 
-// There is a worker for each device and engine, and one for each model that is isolated there. A
-// slice with its own worker counts as a device.
+// There is a worker for each device and engine, and one for each model that is code or is isolated
+// there. A slice with its own worker counts as a device.
 struct WorkerRole {
   int device = 0;
   std::string engine;

@@ -108,6 +108,25 @@ struct cotenant_caller {
                                           size_t count);
 };
 
+enum cotenant_log_level { COTENANT_INFO, COTENANT_WARNING, COTENANT_ERROR };
+
+// What a worker does for an engine whose models run in processes of their own.
+struct cotenant_host {
+  void (*log)(int32_t level, const char* line);
+
+  // On the thread of a run: says that the main thread of that process does the work, so that its
+  // processor time and its waits for a core count as the run's.
+  void (*delegate)(int32_t process);
+
+  // On the thread of a run: the priority level that the model has on its slice, as in
+  // policy/priority_levels.h. It is -1 if this run does not tell.
+  int32_t (*level)(void);
+
+  // Says that such a process is lost, in words such as "died of SIGSEGV". If the worker is the
+  // model's own, that is its end, and this never returns.
+  void (*report_death)(const char* how);
+};
+
 // What to open, and where. The pointers are valid during `open`; the stream and the functions,
 // until `close` has returned and every result is released.
 struct cotenant_opening {
@@ -178,6 +197,14 @@ struct cotenant_opening {
 
   // For a model that is code: what it is told of itself. See ModelFile::context.
   struct cotenant_settings context;
+
+  // The rest are for such models too. On a GPU they get no stream, and may use so many percent of
+  // its SMs, or 0 for all that the worker may.
+  const struct cotenant_host* host;  // Valid as long as the process lives.
+  int32_t gpu_percent;
+  int32_t first_core;      // The one beside `helper_cores`. Negative for any.
+  uint64_t model_id;       // As ModelFile::id.
+  size_t planned_streams;  // As in SessionOptions.
 };
 
 // A function that fails writes its reason to `error`, which has COTENANT_ERROR_BYTES.

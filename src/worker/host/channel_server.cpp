@@ -4,6 +4,7 @@
 
 #include "device/cuda/gpu.h"
 #include "util/background.h"
+#include "util/process_tree.h"
 #include "util/scheduling.h"
 #include "worker/host/notices.h"
 
@@ -51,7 +52,10 @@ void ChannelServer::serve(const ipc::AddChannel& settings) {
   const auto answer_all = [&] {
     name_thread(settings.background ? "loader" : "stream");
     if (!settings.cores.empty()) pin_thread(settings.cores);
-    if (settings.level > 0) make_thread_preemptible(settings.level);
+    if (settings.level > 0) {
+      prepare_normal_priority();
+      make_thread_preemptible(settings.level);
+    }
     served_mailbox = &mailbox_;
     mailbox_.attach_thread();
     for (Turn turn = mailbox_.turn(); turn != Turn::kClosed && !is_closed_;
@@ -77,6 +81,10 @@ void ChannelServer::ask_for_room(uint64_t bytes) {
 void ChannelServer::report_compiling() {
   const MutexLock lock(OpeningChannel::mutex);
   for (ipc::Mailbox* mailbox : OpeningChannel::mailboxes) mailbox->report_compiling();
+}
+
+void ChannelServer::report_delegate(pid_t process) {
+  if (served_mailbox != nullptr) served_mailbox->report_delegate(process);
 }
 
 void ChannelServer::check_for_stop() {
@@ -114,6 +122,9 @@ ipc::Reply ChannelServer::handle(const ipc::Request& request) {
   if (const auto* run = std::get_if<ipc::RunRequest>(&request)) {
     return state_.models.run(*run, begin_request());
   }
+  if (const auto* each = std::get_if<ipc::EachRequest>(&request)) {
+    return state_.models.run_each(*each, begin_request());
+  }
   if (const auto* open = std::get_if<ipc::OpenRequest>(&request)) {
     const OpeningChannel opening(mailbox_);
     return state_.models.open(*open, std::move(files_));
@@ -128,7 +139,7 @@ ipc::Reply ChannelServer::handle(const ipc::Request& request) {
     if (memory->trims) state_.reclaimer.flush().wait();
     Gpu* gpu = state_.gpu;
     return ipc::MemoryReply{gpu != nullptr ? gpu->info().memory_bytes - gpu->free_memory()
-                                           : own_resident_memory()};
+                                           : resident_memory_of_tree(::getpid())};
   }
   return ipc::GpuCheckReply{state_.engine.why_no_gpu()};
 }

@@ -15,7 +15,7 @@ struct WorkerState {
   const Engine& engine;
   Gpu* gpu;  // Null on cores.
   OpenModels models{engine};
-  Reclaimer reclaimer;
+  Reclaimer reclaimer{engine.runs_code()};
 };
 
 // The worker's end of one channel.
@@ -33,6 +33,9 @@ class ChannelServer {
   // For listen_to_compiling(). It tells each channel that is opening a model, since one opening
   // may wait for another.
   static void report_compiling();
+
+  // For listen_to_delegation(). It tells the channel that this thread serves.
+  static void report_delegate(pid_t process);
 
   // From any thread: passes a request to stop on to the engine; and ends serve().
   void check_for_stop();

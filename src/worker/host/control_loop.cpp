@@ -5,6 +5,7 @@
 #include "executor/process/ipc/packets.h"
 #include "util/clock.h"
 #include "worker/host/notices.h"
+#include "worker/sessions/delegation.h"
 
 namespace cotenant {
 namespace {
@@ -42,6 +43,13 @@ void start_channel(WorkerState& state, const ipc::AddChannel& settings,
   }
 }
 
+// A run that failed meanwhile would not count as a crash. So it waits, and the front process ends
+// this one as it would any worker that is lost.
+[[noreturn]] void report_lost_interpreter(const std::string& how) {
+  notify_front(ipc::InterpreterLost{how});
+  while (true) ::pause();
+}
+
 [[noreturn]] void finish_and_exit(WorkerState& state, ChannelServers& channels) {
   const Time deadline =
       clock_now() + (state.gpu != nullptr ? kTimeToFinishOnGpu : kTimeToFinishOnCores);
@@ -52,14 +60,19 @@ void start_channel(WorkerState& state, const ipc::AddChannel& settings,
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   // Closing removes the temporary files of shared weights.
-  state.reclaimer.release(state.models.remove_all());
-  state.reclaimer.flush().wait_until(to_time_point(deadline));
+  state.reclaimer.release_all(state.models.remove_all());
+  const bool finalizes = state.engine.runs_code();
+  if (finalizes) notify_front(ipc::Finalizing{});
+  state.reclaimer.flush().wait_until(
+      to_time_point(finalizes ? deadline + ipc::kTimeToFinalize : deadline));
   std::_Exit(EXIT_SUCCESS);  // Engines' threads may still use static objects.
 }
 
 }  // namespace
 
 void obey_front(WorkerState& state) {
+  listen_to_delegation({ChannelServer::report_delegate,
+                        state.engine.runs_code() ? report_lost_interpreter : nullptr});
   ChannelServers channels;
   while (std::optional<ipc::Packet> packet = ipc::receive_packet(ipc::kControlDescriptor, true)) {
     const ipc::Command command = ipc::decode_command(packet->bytes);

@@ -1,21 +1,22 @@
 #include "worker/host/open_models.h"
 
-#include "util/clock.h"
+#include "worker/sessions/delegation.h"
 
 namespace cotenant {
 
 std::shared_ptr<OpenModels::Shared> OpenModels::find_or_add(const ipc::OpenRequest& request) {
   const StreamSlot& slot = request.slot;
-  const Key key(request.file.id, request.file.fixed_batch,
-                slot.on_gpu() ? slot : StreamSlot{.cores = slot.helper_cores()});
+  const Key key(
+      request.file.id, request.file.fixed_batch,
+      slot.on_gpu() || engine_.runs_code() ? slot : StreamSlot{.cores = slot.helper_cores()});
   std::shared_ptr<Shared> found;  // Let go of after the lock, in case it has been closed meanwhile.
   const MutexLock lock(mutex_);
   std::erase_if(shared_, [](const auto& entry) { return entry.second.expired(); });
   found = shared_[key].lock();
   // On a GPU one that is open may be serving, so it is replaced and not warmed further.
-  if (found && (!slot.on_gpu() || found->warm_rows >= request.padded_rows)) return found;
+  if (found && (!slot.on_gpu() || engine_.runs_code() || found->warm_rows >= request.padded_rows))
+    return found;
   auto added = std::make_shared<Shared>();
-  added->on_gpu = slot.on_gpu();
   shared_[key] = added;
   return added;
 }
@@ -25,6 +26,7 @@ SessionInfo OpenModels::open(const ipc::OpenRequest& request, std::vector<Descri
   if (const MutexLock opening(shared->opening); !shared->session) {
     ModelFile file = files_.localise(request.file, std::move(descriptors));
     file.shares_weights = request.shares_weights ? static_cast<int32_t>(file.id) : 0;
+    file.planned_streams = request.planned_streams;
     shared->session.emplace(engine_, std::move(file), request.slot);
   }
   const EngineSession& session = *shared->session;
@@ -34,7 +36,8 @@ SessionInfo OpenModels::open(const ipc::OpenRequest& request, std::vector<Descri
                    .runs_need_analysis = session.runs_need_analysis(),
                    .examples = session.examples(),
                    .engine_identity = engine_.identity(),
-                   .is_warm = shared->warm_rows >= 0};
+                   .is_warm = shared->warm_rows >= 0,
+                   .completed_config = session.completed_config()};
   const MutexLock lock(mutex_);
   sessions_[request.session] = shared;
   return info;
@@ -52,14 +55,12 @@ ipc::RunReply OpenModels::run(const ipc::RunRequest& request, const std::stop_to
   const std::shared_ptr<Shared> shared = find(header.session);
   EngineSession& session = *shared->session;
   if (header.kind <= ipc::RunKind::kTimedRun) {
-    const bool is_timed = header.kind == ipc::RunKind::kTimedRun;
-    const Duration before = is_timed ? cpu_time(CLOCK_THREAD_CPUTIME_ID) : Duration::zero();
+    const RunScope scope(header.level, header.kind == ipc::RunKind::kTimedRun);
     RunReport report;
-    return {session.run(inputs, outputs, stop, &report),
-            is_timed ? cpu_time(CLOCK_THREAD_CPUTIME_ID) - before : Duration::zero(),
-            report.launch_time, report.was_replayed};
+    return {session.run(inputs, outputs, stop, &report), scope.cpu_time(), report.launch_time,
+            report.was_replayed};
   }
-  if (!shared->on_gpu) {
+  if (!session.uses_gpu()) {
     session.run(inputs, outputs, stop);
   } else if (header.kind == ipc::RunKind::kWarmPadded) {
     session.add_padded_size(inputs, outputs);
@@ -68,6 +69,11 @@ ipc::RunReply OpenModels::run(const ipc::RunRequest& request, const std::stop_to
   }
   if (header.ends_warming) shared->warm_rows = session.largest_padded_size();
   return {};
+}
+
+ipc::EachReply OpenModels::run_each(const ipc::EachRequest& request, const std::stop_token& stop) {
+  const RunScope scope(request.header.level, false);
+  return {find(request.header.session)->session->run_each(request.requests, stop)};
 }
 
 GraphUse OpenModels::capture(const ipc::CaptureRequest& request) {
@@ -86,9 +92,13 @@ std::shared_ptr<void> OpenModels::remove(uint64_t session) {
   return removed ? removed.mapped() : nullptr;
 }
 
-std::shared_ptr<void> OpenModels::remove_all() {
+std::vector<std::shared_ptr<void>> OpenModels::remove_all() {
   const MutexLock lock(mutex_);
-  return std::make_shared<decltype(sessions_)>(std::exchange(sessions_, {}));
+  std::vector<std::shared_ptr<void>> removed;
+  removed.reserve(sessions_.size());
+  for (auto& [number, shared] : sessions_) removed.push_back(std::move(shared));
+  sessions_.clear();
+  return removed;
 }
 
 }  // namespace cotenant

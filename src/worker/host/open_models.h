@@ -12,26 +12,26 @@ namespace cotenant {
 
 // The sessions that the front process has opened, and the engine's sessions behind them. On cores,
 // slots share one, and so the weights, where their helper threads are the same or they have none.
-// On a GPU each slot has its own. Thread-safe.
+// On a GPU, and for a model that is code, each slot has its own. Thread-safe.
 class OpenModels {
  public:
   explicit OpenModels(const Engine& engine) : engine_(engine) {}
 
   SessionInfo open(const ipc::OpenRequest& request, std::vector<Descriptor> descriptors);
   ipc::RunReply run(const ipc::RunRequest& request, const std::stop_token& stop);
+  ipc::EachReply run_each(const ipc::EachRequest& request, const std::stop_token& stop);
   GraphUse capture(const ipc::CaptureRequest& request);
   ProofResult prove_rows(const ipc::ProofRequest& request);
 
   // The engine's session closes when the result is let go, which may take long.
   std::shared_ptr<void> remove(uint64_t session);
-  std::shared_ptr<void> remove_all();
+  std::vector<std::shared_ptr<void>> remove_all();
 
  private:
   struct Shared {
     Mutex opening;
     std::optional<EngineSession> session;  // Set once, under `opening`.
-    bool on_gpu = false;
-    std::atomic<int64_t> warm_rows = -1;  // Its largest padded size. Negative until it is warm.
+    std::atomic<int64_t> warm_rows = -1;   // Its largest padded size. Negative until it is warm.
   };
   // The model's id, its fixed batch, and the part of a slot that sessions must have in common.
   using Key = std::tuple<uint64_t, int, StreamSlot>;

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "util/clock.h"
@@ -18,14 +19,22 @@ constexpr Duration kLookAtMemoryEvery = std::chrono::seconds(1);
 constexpr uint64_t kGrowthWhenIdle = 1 << 20;
 constexpr uint64_t kGrowthWhenBusy = 128 << 20;
 
-}  // namespace
-
 uint64_t own_resident_memory() {
   const std::string status = try_read_file("/proc/self/status").value_or("");
   return static_cast<uint64_t>(number_after(status, "VmRSS:").value_or(0)) << 10;
 }
 
-Reclaimer::Reclaimer() : thread_([this] { run(); }) {}
+void close_in_parallel(std::vector<std::shared_ptr<void>>& sessions) {
+  std::vector<std::future<void>> closing;
+  closing.reserve(sessions.size());
+  // If no thread can be had, the task is deferred.
+  for (auto& session : sessions) closing.push_back(std::async([&session] { session.reset(); }));
+  for (const std::future<void>& each : closing) each.wait();
+}
+
+}  // namespace
+
+Reclaimer::Reclaimer(bool in_parallel) : in_parallel_(in_parallel), thread_([this] { run(); }) {}
 
 Reclaimer::~Reclaimer() {
   MutexLock lock(mutex_);
@@ -38,6 +47,12 @@ Reclaimer::~Reclaimer() {
 void Reclaimer::release(std::shared_ptr<void> closed) {
   const MutexLock lock(mutex_);
   closed_.push_back(std::move(closed));
+  changed_.notify_one();
+}
+
+void Reclaimer::release_all(std::vector<std::shared_ptr<void>> closed) {
+  const MutexLock lock(mutex_);
+  std::ranges::move(closed, std::back_inserter(closed_));
   changed_.notify_one();
 }
 
@@ -59,6 +74,7 @@ void Reclaimer::run() {
     std::vector<std::promise<void>> flushes = std::exchange(flushes_, {});
     lock.unlock();
     const bool is_asked = !closed.empty() || !flushes.empty();
+    if (in_parallel_) close_in_parallel(closed);
     closed.clear();
     const uint64_t resident = own_resident_memory();
     least_resident = std::min(least_resident, resident);

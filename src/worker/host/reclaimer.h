@@ -10,17 +10,16 @@
 
 namespace cotenant {
 
-// This process's resident memory.
-uint64_t own_resident_memory();
-
 // Closes sessions on a thread of its own, and gives the C library's free memory back to the system
 // after that and after requests that took unusually much. Thread-safe.
 class Reclaimer {
  public:
-  Reclaimer();
+  // With `in_parallel`, sessions that are released together close together.
+  explicit Reclaimer(bool in_parallel);
   ~Reclaimer();
 
   void release(std::shared_ptr<void> closed);
+  void release_all(std::vector<std::shared_ptr<void>> closed);
 
   // Ready once all that was released before has gone, and its memory with it.
   std::future<void> flush();
@@ -31,6 +30,7 @@ class Reclaimer {
  private:
   void run();
 
+  bool in_parallel_;
   std::atomic<bool> is_busy_ = false;
   Mutex mutex_;
   Condition changed_;

@@ -9,12 +9,14 @@
 #include <vector>
 
 #include "executor/analysis.h"
+#include "executor/exchange.h"
 #include "executor/model_file.h"
 #include "executor/stream_slot.h"
 #include "tensor/tensor.h"
 #include "util/time.h"
 #include "worker/engines/table.h"
 
+struct cotenant_caller;
 struct cotenant_engine;
 
 namespace cotenant {
@@ -39,6 +41,7 @@ class Engine {
   static const Engine& load(const EngineManifest& manifest);
 
   std::string identity() const;
+  bool runs_code() const { return manifest_->runs_code; }
 
   // Empty if it can run models on a GPU. This may initialise CUDA.
   std::string why_no_gpu() const;
@@ -74,6 +77,11 @@ class EngineSession {
   ProofResult prove_rows(const ProofQuery& query) const;
   bool runs_need_analysis() const;
 
+  std::string completed_config() const;
+
+  // Whether this process does its work on a GPU. A model that is code does that by itself.
+  bool uses_gpu() const { return gpu_ != nullptr; }
+
   // Inputs with shapes that the file is known to run on, if it holds any.
   std::vector<TensorSpec> examples() const;
 
@@ -102,6 +110,12 @@ class EngineSession {
   // or work that is queued on a GPU, is never interrupted.
   std::vector<Tensor> run(std::span<const Tensor> inputs, const std::vector<std::string>& outputs,
                           const std::stop_token& stop = {}, RunReport* report = nullptr) const;
+
+  // For a model that is code: one run, with a response to each request. Inputs are not scattered.
+  // If `caller` is null, the model's calls to others fail. Thread-safe, and stopped as run() is.
+  std::vector<ModelResponse> run_each(std::span<const ModelRequest> requests,
+                                      const std::stop_token& stop = {},
+                                      const cotenant_caller* caller = nullptr) const;
 
  private:
   // Where inputs run, and in batches of how many rows. Zero leaves them as they are.

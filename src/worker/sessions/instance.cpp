@@ -7,6 +7,7 @@
 #include "util/cache_folder.h"
 #include "util/text.h"
 #include "worker/sessions/compiling.h"
+#include "worker/sessions/delegation.h"
 #include "worker/sessions/tensor_memory.h"
 
 namespace cotenant {
@@ -79,6 +80,32 @@ std::vector<cotenant_setting> other_files_of(const ModelFile& file) {
   return files;
 }
 
+std::vector<cotenant_setting> settings_of(const std::map<std::string, std::string>& values) {
+  std::vector<cotenant_setting> settings;
+  settings.reserve(values.size());
+  for (const auto& [name, value] : values) settings.push_back({name.c_str(), value.c_str()});
+  return settings;
+}
+
+std::vector<const char*> pointers_to(const std::vector<std::string>& names) {
+  std::vector<const char*> pointers;
+  pointers.reserve(names.size());
+  for (const std::string& name : names) pointers.push_back(name.c_str());
+  return pointers;
+}
+
+int ordinal_of(const StreamSlot& slot, const GpuStream* stream) {
+  if (stream != nullptr) return stream->gpu().ordinal();
+  return slot.on_gpu() ? Gpu::with_uuid(slot.gpu).ordinal() : COTENANT_NO_GPU;
+}
+
+// A slice's own worker has its share in its environment already. MPS rounds a percentage down.
+int gpu_percent_of(const StreamSlot& slot) {
+  if (!slot.on_gpu() || slot.own_worker) return 0;
+  const GpuInfo& gpu = Gpu::with_uuid(slot.gpu).info();
+  return slot.units < gpu.units ? (100 * gpu.sms_of(slot.units) + gpu.sms - 1) / gpu.sms : 0;
+}
+
 // An engine's token for one run, which a request to stop trips.
 class RunToken {
  public:
@@ -103,39 +130,44 @@ class RunToken {
 
 }  // namespace
 
-Instance::Instance(const Engine& engine, const ModelFile& file,
-                   const std::vector<int>& helper_cores, const GpuStream* stream)
+Instance::Instance(const Engine& engine, const ModelFile& file, const StreamSlot& slot,
+                   const GpuStream* stream)
     : manifest_(*engine.manifest_), api_(*engine.api_) {
   const std::vector<cotenant_tensor> inputs = descriptions_of(file.declared.inputs);
   const std::vector<cotenant_tensor> outputs = descriptions_of(file.declared.outputs);
   const std::vector<cotenant_tensor> sampled = descriptions_of(file.sampled);
   const std::vector<cotenant_setting> files = other_files_of(file);
-  std::vector<cotenant_setting> options;
-  options.reserve(file.options.size());
-  for (const auto& [name, value] : file.options) options.push_back({name.c_str(), value.c_str()});
+  const std::vector<cotenant_setting> options = settings_of(file.options);
+  const std::vector<cotenant_setting> context = settings_of(file.context);
+  const std::vector<int> helper_cores = slot.helper_cores();
   const std::filesystem::path cache = cache_folder();
-  const cotenant_opening opening = {
-      .path = file.path.c_str(),
-      .declared_inputs = list_of(inputs),
-      .declared_outputs = list_of(outputs),
-      .sampled_inputs = list_of(sampled),
-      .helper_cores = helper_cores.data(),
-      .helpers = helper_cores.size(),
-      .gpu = stream != nullptr ? stream->gpu().ordinal() : COTENANT_NO_GPU,
-      .stream = stream != nullptr ? stream->handle() : nullptr,
-      .start_thread = start_thread,
-      .join_thread = join_thread,
-      .shares_weights = file.shares_weights,
-      .allocate = allocate_tensor_memory,
-      .deallocate = free_tensor_memory,
-      .options = {options.data(), options.size()},
-      .files = {files.data(), files.size()},
-      .skips_analysis = file.skips_analysis ? 1 : 0,
-      .precision = static_cast<int32_t>(file.precision),
-      .channels_last = file.channels_last ? 1 : 0,
-      .source = file.source.c_str(),
-      .cache_folder = cache.c_str(),
-      .report_compiling = report_compiling};
+  const cotenant_opening opening = {.path = file.path.c_str(),
+                                    .declared_inputs = list_of(inputs),
+                                    .declared_outputs = list_of(outputs),
+                                    .sampled_inputs = list_of(sampled),
+                                    .helper_cores = helper_cores.data(),
+                                    .helpers = helper_cores.size(),
+                                    .gpu = ordinal_of(slot, stream),
+                                    .stream = stream != nullptr ? stream->handle() : nullptr,
+                                    .start_thread = start_thread,
+                                    .join_thread = join_thread,
+                                    .shares_weights = file.shares_weights,
+                                    .allocate = allocate_tensor_memory,
+                                    .deallocate = free_tensor_memory,
+                                    .options = {options.data(), options.size()},
+                                    .files = {files.data(), files.size()},
+                                    .skips_analysis = file.skips_analysis ? 1 : 0,
+                                    .precision = static_cast<int32_t>(file.precision),
+                                    .channels_last = file.channels_last ? 1 : 0,
+                                    .source = file.source.c_str(),
+                                    .cache_folder = cache.c_str(),
+                                    .report_compiling = report_compiling,
+                                    .context = {context.data(), context.size()},
+                                    .host = &host_for_engines(),
+                                    .gpu_percent = gpu_percent_of(slot),
+                                    .first_core = slot.cores.empty() ? -1 : slot.cores.front(),
+                                    .model_id = file.id,
+                                    .planned_streams = static_cast<size_t>(file.planned_streams)};
   void* handle = nullptr;
   char error[COTENANT_ERROR_BYTES] = "";
   const LoadingWeights loading;
@@ -195,6 +227,10 @@ std::vector<TensorSpec> Instance::examples() const {
   return specs_of(api_.examples != nullptr ? api_.examples(handle_.get()) : cotenant_tensors{});
 }
 
+std::string Instance::completed_config() const {
+  return api_.completed_config != nullptr ? api_.completed_config(handle_.get()) : "";
+}
+
 bool Instance::keeps_one_shape() const {
   return api_.keeps_one_shape != nullptr && api_.keeps_one_shape(handle_.get()) != 0;
 }
@@ -215,10 +251,7 @@ std::shared_ptr<void> Instance::begin_capture() const {
 Instance::Computed Instance::run(std::span<const cotenant_tensor> inputs,
                                  const std::vector<std::string>& outputs,
                                  const std::stop_token& stop) const {
-  std::vector<const char*> names;
-  names.reserve(outputs.size());
-  for (const std::string& name : outputs) names.push_back(name.c_str());
-
+  const std::vector<const char*> names = pointers_to(outputs);
   cotenant_tensors given{};
   void* result = nullptr;
   char error[COTENANT_ERROR_BYTES];
@@ -241,6 +274,44 @@ Instance::Computed Instance::run(std::span<const cotenant_tensor> inputs,
   return computed;
 }
 
+std::vector<ModelResponse> Instance::run_each(std::span<const ModelRequest> requests,
+                                              const std::stop_token& stop,
+                                              const cotenant_caller* caller) const {
+  if (api_.run_each == nullptr)
+    throw std::runtime_error("its engine does not answer requests apart");
+  struct Parts {
+    std::vector<cotenant_tensor> inputs;
+    std::vector<const char*> outputs;
+    std::string parameters;
+  };
+  std::vector<Parts> parts;
+  std::vector<cotenant_request> views;
+  parts.reserve(requests.size());
+  views.reserve(requests.size());
+  for (const ModelRequest& request : requests) {
+    parts.push_back(
+        {views_of(request.inputs), pointers_to(request.outputs), as_object(request.parameters)});
+    const Parts& own = parts.back();
+    views.push_back({list_of(own.inputs), own.outputs.data(), own.outputs.size(),
+                     request.id.c_str(), own.parameters.c_str()});
+  }
+  const cotenant_response* given = nullptr;
+  void* result = nullptr;
+  char error[COTENANT_ERROR_BYTES];
+  const RunToken token(api_, stop);
+  throw_unless_ok(api_.run_each(handle_.get(), views.data(), views.size(), caller, token.get(),
+                                &given, &result, error),
+                  error);
+  const std::shared_ptr<const void> owner = std::shared_ptr<void>(result, api_.release);
+  std::vector<ModelResponse> responses;
+  responses.reserve(requests.size());
+  for (const cotenant_response& response : std::span(given, requests.size())) {
+    responses.push_back({response.code, response.error, tensors_of(response.outputs, owner),
+                         std::string(members_of(response.parameters))});
+  }
+  return responses;
+}
+
 int64_t Instance::gpu_bytes() const {
   return api_.gpu_bytes != nullptr ? static_cast<int64_t>(api_.gpu_bytes(handle_.get())) : 0;
 }
@@ -258,6 +329,19 @@ std::vector<cotenant_tensor> views_of(std::span<const Tensor> tensors) {
                      tensor.data.data(), tensor.data.size()});
   }
   return views;
+}
+
+std::vector<Tensor> tensors_of(cotenant_tensors views, const std::shared_ptr<const void>& owner) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(views.count);
+  for (const cotenant_tensor& view : std::span(views.items, views.count)) {
+    tensors.push_back({view.name,
+                       static_cast<DataType>(view.type),
+                       shape_of(view),
+                       {static_cast<const char*>(view.data), view.bytes},
+                       owner});
+  }
+  return tensors;
 }
 
 }  // namespace cotenant

@@ -10,8 +10,8 @@ class GpuStream;
 // One opening of a model file by a plug-in. This is the C++ side of plugin.h, and no more.
 class Instance {
  public:
-  // `stream` is null on a CPU.
-  Instance(const Engine& engine, const ModelFile& file, const std::vector<int>& helper_cores,
+  // With a `stream`, the slot is empty. A model that is code has none, even on a GPU.
+  Instance(const Engine& engine, const ModelFile& file, const StreamSlot& slot,
            const GpuStream* stream);
 
   Signature signature() const;
@@ -20,6 +20,7 @@ class Instance {
   ProofResult prove_rows(const ProofQuery& query) const;
   bool runs_need_analysis() const;
   std::vector<TensorSpec> examples() const;
+  std::string completed_config() const;
   bool keeps_one_shape() const;
   bool wants_on_gpu(std::string_view input) const;
 
@@ -34,6 +35,9 @@ class Instance {
   };
   Computed run(std::span<const cotenant_tensor> inputs, const std::vector<std::string>& outputs,
                const std::stop_token& stop) const;
+  std::vector<ModelResponse> run_each(std::span<const ModelRequest> requests,
+                                      const std::stop_token& stop,
+                                      const cotenant_caller* caller) const;
 
   // As in plugin.h. An engine that cannot tell has 0 bytes.
   int64_t gpu_bytes() const;
@@ -47,5 +51,14 @@ class Instance {
 
 // They point into the tensors.
 std::vector<cotenant_tensor> views_of(std::span<const Tensor> tensors);
+
+// They point into the views' data, which `owner` keeps alive.
+std::vector<Tensor> tensors_of(cotenant_tensors views, const std::shared_ptr<const void>& owner);
+
+// Plug-ins take parameters as a JSON object, and the rest of the server as its members.
+inline std::string as_object(const std::string& members) { return '{' + members + '}'; }
+inline std::string_view members_of(std::string_view object) {
+  return object.substr(1, object.size() - 2);
+}
 
 }  // namespace cotenant

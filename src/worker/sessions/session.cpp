@@ -26,9 +26,9 @@ bool have_rows_alike(const Tensor& a, const Tensor& b) {
 EngineSession::EngineSession(const Engine& engine, ModelFile file, const StreamSlot& slot)
     : engine_(engine),
       file_(std::move(file)),
-      gpu_(slot.on_gpu() ? std::make_unique<GpuSession>(slot) : nullptr),
+      gpu_(slot.on_gpu() && !engine.runs_code() ? std::make_unique<GpuSession>(slot) : nullptr),
       first_(gpu_ ? gpu_->open(engine_, file_)
-                  : std::make_shared<Instance>(engine_, file_, slot.helper_cores(), nullptr)) {}
+                  : std::make_shared<Instance>(engine_, file_, slot, nullptr)) {}
 
 EngineSession::~EngineSession() = default;
 
@@ -57,6 +57,8 @@ ProofResult EngineSession::prove_rows(const ProofQuery& query) const {
 
 bool EngineSession::runs_need_analysis() const { return first_->runs_need_analysis(); }
 
+std::string EngineSession::completed_config() const { return first_->completed_config(); }
+
 std::vector<TensorSpec> EngineSession::examples() const { return first_->examples(); }
 
 void EngineSession::warm(std::span<const Tensor> inputs, const std::vector<std::string>& outputs) {
@@ -68,7 +70,7 @@ void EngineSession::warm(std::span<const Tensor> inputs, const std::vector<std::
 EngineSession::Captured EngineSession::capture(std::span<const Tensor> inputs,
                                                std::span<const Tensor> check,
                                                const std::vector<std::string>& outputs) {
-  if (!gpu_) return {"it does not run on a GPU"};
+  if (!gpu_) return {engine_.runs_code() ? "it is Python code" : "it does not run on a GPU"};
   const auto [instance, rows] = route_of(inputs);
   if (rows == 0 || !common_rows(check)) return gpu_->capture(instance, inputs, check, outputs);
   return gpu_->capture(instance, filled_batch(inputs, 0, rows), filled_batch(check, 0, rows),
@@ -123,6 +125,13 @@ std::vector<Tensor> EngineSession::run(std::span<const Tensor> inputs,
   return run_filled(inputs, route.rows, [&](std::span<const Tensor> batch) {
     return run_on(route.instance, batch, outputs, stop, sum);
   });
+}
+
+std::vector<ModelResponse> EngineSession::run_each(std::span<const ModelRequest> requests,
+                                                   const std::stop_token& stop,
+                                                   const cotenant_caller* caller) const {
+  if (stop.stop_requested()) throw RunCancelled();
+  return first_->run_each(requests, stop, caller);
 }
 
 std::vector<Tensor> EngineSession::run_on(const Instance& instance, std::span<const Tensor> inputs,

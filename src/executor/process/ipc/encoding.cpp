@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "tensor/fit.h"
 #include "tensor/scattered.h"
 
 namespace cotenant::ipc {
@@ -12,24 +13,6 @@ constexpr size_t kAlignment = 64;
 constexpr std::array<char, kAlignment> kZeros{};
 
 size_t padding_after(size_t offset) { return -offset % kAlignment; }
-
-bool holds_strings(std::string_view data, size_t count) {
-  for (; count > 0; --count) {
-    uint32_t length = 0;
-    if (data.size() < sizeof length) return false;
-    std::memcpy(&length, data.data(), sizeof length);
-    if (data.size() - sizeof length < length) return false;
-    data.remove_prefix(sizeof length + length);
-  }
-  return data.empty();
-}
-
-bool has_data_for_its_shape(const Tensor& tensor) {
-  const std::optional<size_t> count = count_elements(tensor.shape);
-  if (!count) return false;
-  if (tensor.type == DataType::kBytes) return holds_strings(tensor.data, *count);
-  return tensor.data.size() == *count * element_size(tensor.type);
-}
 
 }  // namespace
 
@@ -62,7 +45,9 @@ void Decoder::get(Tensor& tensor) {
   take(padding_after(read_));
   tensor.data = take(bytes);
   tensor.owner = owner_;
-  if (!has_data_for_its_shape(tensor)) throw MalformedMessage("a tensor does not fit its shape");
+  if (!fills_shape(tensor.data, tensor.type, tensor.shape)) {
+    throw MalformedMessage("a tensor does not fit its shape");
+  }
 }
 
 }  // namespace cotenant::ipc

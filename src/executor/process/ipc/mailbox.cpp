@@ -117,6 +117,7 @@ struct Mailbox::Header {
   std::atomic<uint32_t> stops;  // Non-zero asks the present request to stop.
   std::atomic<int32_t> thread;  // The worker's.
   std::atomic<uint32_t> is_compiling;
+  std::atomic<int32_t> delegate;
 };
 
 Descriptor Mailbox::make_file() {
@@ -160,12 +161,14 @@ void Mailbox::post_request(size_t bytes) {
   requests_.note_use(bytes);
   header().bytes.store(bytes, std::memory_order_relaxed);
   header().stops.store(0, std::memory_order_relaxed);
+  header().delegate.store(0, std::memory_order_relaxed);
   pass(Turn::kRequest);
 }
 
 void Mailbox::ask_to_stop() { header().stops = 1; }
 uint64_t Mailbox::room_needed() const { return header().bytes; }
 pid_t Mailbox::worker_thread() const { return header().thread; }
+pid_t Mailbox::delegate() const { return header().delegate; }
 
 Mailbox::Copy Mailbox::take_reply(uint64_t most_bytes) {
   const std::string_view shared = replies_.view(header().bytes);
@@ -192,6 +195,8 @@ void Mailbox::trim() {
 bool Mailbox::take_compiling() { return header().is_compiling.exchange(0) != 0; }
 
 void Mailbox::report_compiling() { header().is_compiling = 1; }
+
+void Mailbox::report_delegate(pid_t process) { header().delegate = process; }
 
 void Mailbox::attach_thread() { header().thread = static_cast<int32_t>(::syscall(SYS_gettid)); }
 

@@ -86,6 +86,7 @@ class Mailbox {
   void ask_to_stop();
   uint64_t room_needed() const;
   pid_t worker_thread() const;
+  pid_t delegate() const;  // The process that does the present run for that thread, or 0.
 
   // Whether the worker has said, since this was last asked, that it is compiling a model.
   bool take_compiling();
@@ -107,6 +108,7 @@ class Mailbox {
   bool is_asked_to_stop() const;
   void wait_for_room(uint64_t bytes);
   void report_compiling();
+  void report_delegate(pid_t process);
   const Grow& reply_space() const { return grow_replies_; }
   void post_reply(size_t bytes);
 

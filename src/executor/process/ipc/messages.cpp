@@ -41,10 +41,16 @@ COTENANT_FIELDS(CheckForStop, v.channel);
 COTENANT_FIELDS(LogLine, v.level, v.text);
 COTENANT_FIELDS(ChannelRefused, v.channel, v.reason);
 COTENANT_FIELDS(GpuFault, v.reason, v.is_foreign);
-COTENANT_FIELDS(OpenRequest, v.session, v.file, v.slot, v.padded_rows, v.shares_weights);
-COTENANT_FIELDS(RunHeader, v.session, v.kind, v.ends_warming);
+COTENANT_FIELDS(InterpreterLost, v.how);
+COTENANT_FIELDS(OpenRequest, v.session, v.file, v.slot, v.padded_rows, v.shares_weights,
+                v.planned_streams);
+COTENANT_FIELDS(RunHeader, v.session, v.kind, v.ends_warming, v.level);
 COTENANT_FIELDS(RunRequest, v.header, v.outputs, v.inputs);
 COTENANT_FIELDS(RunReply, v.outputs, v.cpu_time, v.launch_time, v.was_replayed);
+COTENANT_FIELDS(ModelRequest, v.inputs, v.outputs, v.id, v.parameters);
+COTENANT_FIELDS(ModelResponse, v.code, v.error, v.outputs, v.parameters);
+COTENANT_FIELDS(EachRequest, v.header, v.requests);
+COTENANT_FIELDS(EachReply, v.responses);
 COTENANT_FIELDS(CaptureRequest, v.session, v.outputs, v.inputs, v.check);
 COTENANT_FIELDS(GraphUse, v.shapes, v.captured, v.obstacle, v.eager_launch_time);
 COTENANT_FIELDS(MemoryRequest, v.trims);
@@ -104,6 +110,13 @@ size_t encode_run(const RunHeader& header, const std::vector<std::string>& outpu
   constexpr size_t kIndex = 0;
   static_assert(std::is_same_v<std::variant_alternative_t<kIndex, Request>, RunRequest>);
   return encode_all(grow, kIndex, header, outputs, inputs);
+}
+
+size_t encode_each(const RunHeader& header, std::span<const ModelRequest> requests,
+                   const Grow& grow) {
+  constexpr size_t kIndex = 6;
+  static_assert(std::is_same_v<std::variant_alternative_t<kIndex, Request>, EachRequest>);
+  return encode_all(grow, kIndex, header, requests);
 }
 
 Command decode_command(std::string_view bytes) { return decode<Command>(bytes); }

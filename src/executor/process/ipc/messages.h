@@ -51,8 +51,16 @@ struct GpuFault {
   std::string reason;
   bool is_foreign = false;
 };
+// The worker is of no more use, and waits to be ended.
+struct InterpreterLost {
+  std::string how;  // Such as "died of SIGSEGV".
+};
+// The worker has been told to exit, and needs up to kTimeToFinalize more for its models' own code.
+struct Finalizing {};
+inline constexpr Duration kTimeToFinalize = std::chrono::seconds(12);
 // A Failure comes in place of Ready. The worker exits after that, and after a GpuFault.
-using Notice = std::variant<Ready, Failure, LogLine, ChannelRefused, GpuFault>;
+using Notice =
+    std::variant<Ready, Failure, LogLine, ChannelRefused, GpuFault, InterpreterLost, Finalizing>;
 
 // The file's paths stand for its channel's descriptors: the model, any external data, and then the
 // operator libraries. The reply is a SessionInfo.
@@ -62,6 +70,7 @@ struct OpenRequest {
   StreamSlot slot;
   int padded_rows = 0;
   bool shares_weights = false;
+  int planned_streams = 0;
 };
 
 enum class RunKind { kRun, kTimedRun, kWarm, kWarmPadded };
@@ -69,6 +78,7 @@ struct RunHeader {
   uint64_t session = 0;
   RunKind kind = RunKind::kRun;
   bool ends_warming = false;
+  int level = -1;  // As cotenant_host::level returns it.
 };
 struct RunRequest {
   RunHeader header;
@@ -80,6 +90,15 @@ struct RunReply {
   Duration cpu_time{0};
   Duration launch_time{0};
   bool was_replayed = false;
+};
+
+// For Session::run_each().
+struct EachRequest {
+  RunHeader header;
+  std::vector<ModelRequest> requests;
+};
+struct EachReply {
+  std::vector<ModelResponse> responses;
 };
 
 // The reply is a GraphUse.
@@ -109,18 +128,20 @@ struct GpuCheckReply {
 };
 
 using Request = std::variant<RunRequest, OpenRequest, MemoryRequest, GpuCheckRequest, ProofRequest,
-                             CaptureRequest>;
-using Reply =
-    std::variant<Failure, RunReply, SessionInfo, MemoryReply, GpuCheckReply, ProofResult, GraphUse>;
+                             CaptureRequest, EachRequest>;
+using Reply = std::variant<Failure, RunReply, SessionInfo, MemoryReply, GpuCheckReply, ProofResult,
+                           GraphUse, EachReply>;
 
 std::string encode(const Command& command);
 std::string encode(const Notice& notice);
 
-// These return the length. The last writes a RunRequest without making one.
+// These return the length. The last two write a RunRequest or an EachRequest without making one.
 size_t encode(const Request& request, const Grow& grow);
 size_t encode(const Reply& reply, const Grow& grow);
 size_t encode_run(const RunHeader& header, const std::vector<std::string>& outputs,
                   std::span<const Tensor> inputs, const Grow& grow);
+size_t encode_each(const RunHeader& header, std::span<const ModelRequest> requests,
+                   const Grow& grow);
 
 // These throw MalformedMessage. Tensors point into `bytes`, which `owner` keeps alive.
 Command decode_command(std::string_view bytes);
