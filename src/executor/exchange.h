@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -33,7 +32,9 @@ struct ModelCall {
   ModelRequest request;
 };
 
-// Makes the calls at once, and blocks until each has its response.
-using AnswerCalls = std::function<std::vector<ModelResponse>(std::span<const ModelCall>)>;
+// Makes the calls at once, and blocks until each has its response. Meanwhile it asks `must_stop`
+// every few milliseconds, and once that is true it gives up the calls that are left.
+using AnswerCalls = std::function<std::vector<ModelResponse>(
+    std::vector<ModelCall> calls, const std::function<bool()>& must_stop)>;
 
 }  // namespace cotenant

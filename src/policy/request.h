@@ -23,11 +23,16 @@ struct Request {
   bool can_split = false;      // Its rows are independent.
   size_t row_bytes = 0;        // Of its inputs.
 
+  // Its model has one instance for each stream, which runs one batch at a time and may make calls.
+  bool runs_code = false;
+  uint64_t caller = 0;  // For a call from another model: the batch that made it.
+
   // The scheduler's own notes.
-  bool is_bulk = false;         // It is too large for its SLO, and runs behind the others.
-  bool is_piece = false;        // It was cut from another request, which has the last rows.
-  int retry_on = -1;            // The device on which it was in a batch that crashed or hung.
-  Time last_cut = Time::min();  // When a piece was last cut from it.
+  bool is_bulk = false;             // It is too large for its SLO, and runs behind the others.
+  bool is_piece = false;            // It was cut from another request, which has the last rows.
+  int retry_on = -1;                // The device on which it was in a batch that crashed or hung.
+  Time last_cut = Time::min();      // When a piece was last cut from it.
+  Time own_deadline = Time::min();  // A call's, while `deadline` is the earlier one of its caller.
 
   bool is_retry() const { return retry_on >= 0; }
 };
@@ -56,7 +61,7 @@ struct Batch {
 
 // A request that will not run.
 struct Dropped {
-  enum class Cause { kLate, kExpired, kTimedOut, kCrashedTwice };
+  enum class Cause { kLate, kExpired, kTimedOut, kCrashedTwice, kDeadlock };
   Request request;
   Cause cause;
 };

@@ -35,7 +35,8 @@ bool QueueDiscipline::admit(Task& task, Time now) {
     Time& limit = limits.delays ? options.delayed_at : options.expires;
     limit = std::min(limit, now + (overrides ? std::min(asked, limits.timeout) : limits.timeout));
   }
-  if (policy_->preserves_order) keep_order(task);
+  // A request that came before a call may be waiting for it.
+  if (policy_->preserves_order && !options.called_by) keep_order(task);
   return true;
 }
 

@@ -4,6 +4,7 @@
 
 #include "policy/jobs/controller.h"
 #include "policy/priority_levels.h"
+#include "server/call_chain.h"
 #include "server/queue.h"
 #include "server/split_request.h"
 #include "util/scheduling.h"
@@ -20,7 +21,16 @@ constexpr Duration kSparedStreamCheck = std::chrono::milliseconds(1);
 // Beside a longer run, what a direct run saves is not worth a thread's spinning.
 constexpr Duration kLongestDirectRun = std::chrono::microseconds(150);
 
+// A stream needs a thread for each priority level, and for each link in a chain of calls.
+constexpr int kMostFreeThreads = kPriorityLevels + 5;
+
 Outcome outcome_of(const Dropped& dropped, const ModelSpec& model, const std::string& crash) {
+  if (dropped.cause == Dropped::Cause::kDeadlock) {
+    return {RequestStatus::kFailed,
+            fmt::format("the call to model '{}' would deadlock: the calls form a cycle, in which "
+                        "every instance of that model is waiting",
+                        model.profile)};
+  }
   if (dropped.cause == Dropped::Cause::kCrashedTwice) {
     return {RequestStatus::kFailed,
             fmt::format("model '{}' failed twice on this request: {}", model.name, crash)};
@@ -92,6 +102,7 @@ bool Runtime::submit(Request request, Task task, DirectRun* direct) {
   request.deadline = task.deadline;
   request.expires = task.options.expires;
   request.delayed_at = task.options.delayed_at;
+  if (task.options.called_by) request.caller = task.options.called_by->batch;
   // The odd ranks are for those that have been delayed.
   if (task.options.priority > 0)
     request.rank = 2 * std::min<uint64_t>(task.options.priority, INT32_MAX - 1);
@@ -172,7 +183,7 @@ std::shared_ptr<Condition> Runtime::stream_to_call(int slice, Time now) {
   }
   bool has_called = false;
   for (int stream = 0; stream < std::ssize(streams); ++stream) {
-    if (!dispatcher.streams().is_idle(stream)) continue;
+    if (!dispatcher.streams().is_idle(stream) || !dispatcher.has_work_for(stream)) continue;
     if (streams[stream].is_called) {
       has_called = true;
     } else if (dispatcher.can_spare_a_stream(has_called, now)) {
@@ -234,28 +245,34 @@ void Runtime::adopt(const LayoutChange& change) {
   carry_out(deferred);
 }
 
-void Runtime::lose_worker(WorkerId worker) {
+template <typename Step>
+void Runtime::tell_scheduler(const Step& step) {
   Deferred deferred;
   MutexLock lock(mutex_);
   if (stopping_) return;
   const Time now = clock_now();
-  scheduler_.lose_worker(worker, now);
+  step(scheduler_, now);
   govern_all(now);
   collect(deferred);
   lock.unlock();
   carry_out(deferred);
 }
 
+void Runtime::lose_worker(WorkerId worker) {
+  tell_scheduler([&](Scheduler& scheduler, Time now) { scheduler.lose_worker(worker, now); });
+}
+
 void Runtime::yield_stream(const Batch& batch) {
-  Deferred deferred;
-  MutexLock lock(mutex_);
-  if (stopping_) return;
-  const Time now = clock_now();
-  scheduler_.yield_stream(batch, now);
-  govern_all(now);
-  collect(deferred);
-  lock.unlock();
-  carry_out(deferred);
+  tell_scheduler([&](Scheduler& scheduler, Time now) { scheduler.yield_stream(batch, now); });
+}
+
+void Runtime::suspend(const Batch& batch) {
+  tell_scheduler([&](Scheduler& scheduler, Time now) { scheduler.suspend(batch, now); });
+}
+
+void Runtime::resume(const Batch& batch, Duration callees_time) {
+  tell_scheduler(
+      [&](Scheduler& scheduler, Time now) { scheduler.resume(batch, callees_time, now); });
 }
 
 bool Runtime::is_current(const StreamId& stream) const {
@@ -342,7 +359,7 @@ bool Runtime::finish(const StreamId& stream, Work& work, const BatchEnd& end) {
   bool keeps_stream = is_current(stream);
   if (keeps_stream) {
     StreamThreads& threads = slices_[stream.slice].streams[stream.stream];
-    keeps_stream = !work.is_direct && threads.free < kPriorityLevels;
+    keeps_stream = !work.is_direct && threads.free < kMostFreeThreads;
     if (keeps_stream) {
       ++threads.free;
       threads.is_called = true;

@@ -20,7 +20,7 @@ struct SliceSessions;
 
 // One stream of one slice. A thread serves it for as long as the slice is in the layout, and others
 // join that one when its batch may be pre-empted or followed by a staged one, or has been set
-// aside.
+// aside or suspended.
 struct StreamId {
   int slice = 0;
   uint64_t serial = 0;
@@ -90,6 +90,10 @@ class Runtime {
   // As Scheduler::yield_stream(), for the thread that runs the batch.
   void yield_stream(const Batch& batch);
 
+  // As Scheduler::suspend() and resume(). The second is for any thread.
+  void suspend(const Batch& batch);
+  void resume(const Batch& batch, Duration callees_time);
+
   // Ends every stream, and answers what still waits. Runs are cancelled kLastBatches later.
   static constexpr Duration kLastBatches = std::chrono::seconds(5);
   void stop();
@@ -146,6 +150,10 @@ class Runtime {
     std::vector<std::pair<Task, Outcome>> answers;
     std::vector<StreamId> streams;
   };
+
+  // Has the scheduler do something, unless the runtime has stopped, and acts on all that follows.
+  template <typename Step>
+  void tell_scheduler(const Step& step);
 
   bool is_current(const StreamId& stream) const REQUIRES(mutex_);
   std::shared_ptr<Condition> stream_to_call(int slice, Time now) REQUIRES(mutex_);

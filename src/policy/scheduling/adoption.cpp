@@ -94,6 +94,7 @@ void Scheduler::lay_out(int device, const DeviceLayout& layout, Time now) {
     set_lanes(number, {});
     slices_[number]->is_retired = true;
   }
+  assign_instances(device);
   if (DeviceView view = view_of(device); !is_much_the_same(view, state.view)) {
     state.governor.on_layout(state.view = std::move(view), now);
   }

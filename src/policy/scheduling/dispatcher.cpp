@@ -13,6 +13,7 @@ namespace cotenant {
 void Dispatcher::set_tenants(const std::vector<Tenant>& tenants) {
   check(waiting_ == 0, "requests leave a slice before its models change");
   const std::vector<Account> before = std::exchange(accounts_, {});
+  held_ = 0;
   std::map<int, const Account*> earlier;
   for (const Account& account : before) earlier[account.model] = &account;
   for (Running& running : streams_.running()) {
@@ -94,6 +95,33 @@ void Dispatcher::move_all_to(int lane, std::vector<Request>& out) {
   if (gathers_until_ != kNever) review_timers();
 }
 
+void Dispatcher::remove(int lane, uint64_t request) {
+  accounts_[lane].lane.remove(request);
+  --waiting_;
+  review_timers();
+}
+
+void Dispatcher::set_held(int lane, int stream, bool is_held) {
+  std::vector<int>& held = accounts_[lane].held;
+  held_ -= static_cast<int>(std::erase(held, stream));
+  if (!is_held) return;
+  held.push_back(stream);
+  ++held_;
+}
+
+void Dispatcher::release_all() {
+  for (Account& account : accounts_) account.held.clear();
+  held_ = 0;
+}
+
+bool Dispatcher::has_work_for(int idle_stream) const {
+  if (held_ == 0) return has_work_for_idle_stream();
+  return std::ranges::any_of(accounts_, [&](const Account& account) {
+    return !account.lane.empty() && !account.is_held_on(idle_stream) &&
+           !(account.timer.is_waiting() && account.waits_for_jobs);
+  });
+}
+
 void Dispatcher::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
   const size_t before = dropped.size();
   for (Account& account : accounts_) {
@@ -127,24 +155,26 @@ bool Dispatcher::may_preempt(const Account& account, const Running& victim, Time
          victim.deadline - victim.expected_end() > accounts_[victim.lane].slo / 2;
 }
 
-// The lane that goes next: on an idle stream, or else in the place of `victim`.
-std::optional<int> Dispatcher::choose(const Running* victim, Time now) const {
+// The lane that goes next on a stream that is idle, or else in the place of `victim`. A model
+// without an SLO has deadlines only from its callers.
+std::optional<int> Dispatcher::choose(int stream, const Running* victim, Time now) const {
   enum Rank { kTimely, kLate, kOverdrawn, kNoSlo, kGathering, kNotNow };
   const auto order = [&](const Account& account) -> std::pair<Rank, Time> {
     if (victim != nullptr && !may_preempt(account, *victim, now)) return {kNotNow, kNever};
     if (account.timer.is_waiting()) {
       return {account.waits_for_jobs ? kNotNow : kGathering, account.timer.until()};
     }
-    if (account.slo == kNever || accounts_.size() == 1) return {kNoSlo, account.paid_until};
-    if (overdrawn(account, now)) return {kOverdrawn, account.paid_until - account.burst};
+    if (accounts_.size() == 1) return {kNoSlo, account.paid_until};
     const Time deadline = account.lane.urgent_deadline();
+    if (account.slo == kNever && deadline == kNever) return {kNoSlo, account.paid_until};
+    if (overdrawn(account, now)) return {kOverdrawn, account.paid_until - account.burst};
     return deadline == kNever ? std::pair(kLate, account.paid_until) : std::pair(kTimely, deadline);
   };
   std::optional<int> chosen;
   std::pair<Rank, Time> first{kNotNow, Time::min()};
   for (int lane = 0; lane < std::ssize(accounts_); ++lane) {
     const Account& account = accounts_[lane];
-    if (account.lane.empty()) continue;
+    if (account.lane.empty() || account.is_held_on(stream)) continue;
     // With many models, most are ruled out by this, before their backlog is added up.
     if (first.first == kTimely && account.lane.urgent_deadline() >= first.second) continue;
     const std::pair<Rank, Time> own = order(account);
@@ -156,7 +186,7 @@ std::optional<int> Dispatcher::choose(const Running* victim, Time now) const {
 std::optional<int> Dispatcher::stream_to_preempt(Time now) const {
   if (!preempts_ || waiting_ == 0) return std::nullopt;
   const Running* victim = streams_.easiest_to_preempt();
-  if (victim == nullptr || !choose(victim, now)) return std::nullopt;
+  if (victim == nullptr || !choose(victim->stream, victim, now)) return std::nullopt;
   return victim->stream;
 }
 
@@ -212,8 +242,10 @@ bool Dispatcher::take(int stream, Time now, Batch& batch, std::vector<Dropped>& 
   const Running* victim = nullptr;
   Duration lead{0};
   if (streams_.idle_count() > 0) {
-    if (stream == kAnyStream) stream = streams_.first_idle();
-    if (!streams_.is_idle(stream)) return false;
+    for (int each = 0; stream == kAnyStream && each < streams_.size(); ++each) {
+      if (streams_.is_idle(each) && has_work_for(each)) stream = each;
+    }
+    if (stream == kAnyStream || !streams_.is_idle(stream)) return false;
   } else if (const std::optional<Staging> staging = next_staging(now)) {
     if (now < staging->begins || (stream != kAnyStream && stream != staging->stream)) return false;
     stream = staging->stream;
@@ -225,7 +257,7 @@ bool Dispatcher::take(int stream, Time now, Batch& batch, std::vector<Dropped>& 
     stream = victim->stream;
   }
   sweep(now, waiting_ == 1 && streams_.running().empty(), dropped);
-  const std::optional<int> lane = choose(victim, now);
+  const std::optional<int> lane = choose(stream, victim, now);
   if (!lane) return false;
 
   Account& account = accounts_[*lane];
@@ -256,6 +288,15 @@ Duration Dispatcher::finish(uint64_t batch, Time now) {
       account.lane.note_preemption(ended.preempted, now - ended.started);
   }
   return ended.preempted;
+}
+
+void Dispatcher::resume(const Running& batch) {
+  if (batch.lane >= 0) {
+    Account& account = accounts_[batch.lane];
+    account.paid_until =
+        std::max(account.paid_until, batch.started) + scaled(batch.expected, 1 / account.share);
+  }
+  streams_.start(batch);
 }
 
 bool Dispatcher::keeps_up(const Batch& taken, Time now) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -44,6 +45,13 @@ class Dispatcher {
 
   void add(int lane, const Request& request, const Patience& patience, Time now);
   void move_all_to(int lane, std::vector<Request>& out);
+  std::vector<Request> calls(int lane) const { return accounts_[lane].lane.calls(); }
+  void remove(int lane, uint64_t request);
+
+  // While the lane's instance for a stream is held, that stream takes none of its batches. New
+  // tenants have none held.
+  void set_held(int lane, int stream, bool is_held);
+  void release_all();
 
   // Starts a batch, whose `id` is set, if one is due on that stream. Either way it may drop
   // requests. A stream is pre-empted only if none is idle.
@@ -51,12 +59,17 @@ class Dispatcher {
 
   // Returns for how long the batch was pre-empted.
   Duration finish(uint64_t batch, Time now);
+
+  // Puts a batch that finish() took off its stream back there, for what is left of it.
+  void resume(const StreamTable::Running& batch);
+
   void expire(Time now, std::vector<Dropped>& dropped);
 
   const StreamTable& streams() const { return streams_; }
 
   // Whether an idle stream would take a batch; and, with none idle, the stream that would.
   bool has_work_for_idle_stream() const { return waiting_ > waiting_for_jobs_; }
+  bool has_work_for(int idle_stream) const;
   std::optional<int> stream_to_preempt(Time now) const;
 
   // Whether batches here may be staged; and, with no stream idle, where and when the next one is.
@@ -102,8 +115,10 @@ class Dispatcher {
     BatchTimer timer;
     bool waits_for_jobs = false;
     bool has_max_run = false;
-    size_t row_bytes = 0;  // Of its latest request, if its batches may be staged.
+    size_t row_bytes = 0;   // Of its latest request, if its batches may be staged.
+    std::vector<int> held;  // The streams whose instances are.
 
+    bool is_held_on(int stream) const { return std::ranges::count(held, stream) > 0; }
     const TenantTerms::Turn& next_turn() const {
       return lane.is_bulk_next() ? terms.bulk : terms.ordinary;
     }
@@ -114,7 +129,7 @@ class Dispatcher {
   bool overdrawn(const Account& account, Time now) const;
   bool may_preempt(const Account& account, const Running& victim, Time now) const;
   static double discount(const Account& account, int rows);
-  std::optional<int> choose(const Running* victim, Time now) const;
+  std::optional<int> choose(int stream, const Running* victim, Time now) const;
   Lane::Room room_for(const Account& chosen, Time now) const;
   void forgive_common_debt(const Account& chosen, Time now);
 
@@ -130,6 +145,7 @@ class Dispatcher {
   std::vector<Account> accounts_;
   int waiting_ = 0;
   int waiting_for_jobs_ = 0;
+  int held_ = 0;
   Time gathers_until_ = kNever;
 };
 

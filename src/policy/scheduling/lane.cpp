@@ -1,6 +1,7 @@
 #include "policy/scheduling/lane.h"
 
 #include <algorithm>
+#include <iterator>
 #include <tuple>
 
 #include "policy/scheduling/tenants.h"
@@ -26,6 +27,15 @@ constexpr uint64_t kPieceId = uint64_t{1} << 62;
 constexpr double kSpreadsOfCaution = 2;
 constexpr double kPreemptionMemory = 16;  // Batches.
 constexpr double kMostPreempted = 0.75;
+
+void insert_by_deadline(std::deque<Request>& queue, const Request& request) {
+  if (queue.empty() || queue.back().deadline <= request.deadline) {
+    queue.push_back(request);
+  } else {
+    queue.insert(std::ranges::upper_bound(queue, request.deadline, {}, &Request::deadline),
+                 request);
+  }
+}
 
 }  // namespace
 
@@ -65,19 +75,36 @@ void Lane::add(Request request) {
     ++late_;
     return;
   }
-  std::deque<Request>& queue = line->timely;
-  if (queue.empty() || queue.back().deadline <= request.deadline) {
-    queue.push_back(request);
-  } else {
-    queue.insert(std::ranges::upper_bound(queue, request.deadline, {}, &Request::deadline),
-                 request);
-  }
+  insert_by_deadline(line->timely, request);
 }
 
 void Lane::move_all_to(std::vector<Request>& out) {
   for (Line& line : lines_) {
     while (!line.late.empty()) out.push_back(pop(line, line.late));
     while (!line.timely.empty()) out.push_back(pop(line, line.timely));
+  }
+  prune();
+}
+
+std::vector<Request> Lane::calls() const {
+  std::vector<Request> calls;
+  for (const Line& line : lines_) {
+    for (const std::deque<Request>* queue : {&line.late, &line.timely}) {
+      std::ranges::copy_if(*queue, std::back_inserter(calls),
+                           [](const Request& request) { return request.caller != 0; });
+    }
+  }
+  return calls;
+}
+
+void Lane::remove(uint64_t id) {
+  for (Line& line : lines_) {
+    for (std::deque<Request>* queue : {&line.late, &line.timely}) {
+      const auto found = std::ranges::find(*queue, id, &Request::id);
+      if (found == queue->end()) continue;
+      std::rotate(queue->begin(), found, found + 1);
+      pop(line, *queue);
+    }
   }
   prune();
 }
@@ -91,9 +118,15 @@ Request Lane::pop(Line& line, std::deque<Request>& queue) {
   return request;
 }
 
+// A call that is too late for its caller fares no worse than any other request.
 void Lane::give_up(Line& line) {
-  line.late.push_back(line.timely.front());
+  Request request = line.timely.front();
   line.timely.pop_front();
+  if (request.own_deadline > request.deadline) {
+    request.deadline = request.own_deadline;
+    return insert_by_deadline(line.timely, request);
+  }
+  line.late.push_back(request);
   ++late_;
 }
 

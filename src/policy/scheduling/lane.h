@@ -28,6 +28,10 @@ class Lane {
   void add(Request request);
   void move_all_to(std::vector<Request>& out);
 
+  // The waiting requests that other models made. remove() needs one that waits here.
+  std::vector<Request> calls() const;
+  void remove(uint64_t id);
+
   // Sets aside the requests that would be late even if they started now, and drops those that have
   // waited too long or that `late: reject` refuses. `idle` says that the slice has nothing to do.
   void sweep(Time now, bool idle, std::vector<Dropped>& dropped);

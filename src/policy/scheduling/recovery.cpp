@@ -42,32 +42,60 @@ void Scheduler::lose_worker(WorkerId worker, Time now) {
 void Scheduler::yield_stream(const Batch& batch, Time now) {
   SliceState& slice = *slices_[batch.slice];
   if (slice.layout.lanes.size() < 2) return;
-  free_stream(batch.slice, *std::ranges::find(slice.running, batch.id, &RunningBatch::id), now);
+  RunningBatch& running = *std::ranges::find(slice.running, batch.id, &RunningBatch::id);
+  free_stream(batch.slice, running, now);
+  reroute_sharers(slice.device, running, now);
   reroute(batch.model, now);
 }
 
 void Scheduler::set_overdue_aside(int number, Time now) {
   for (RunningBatch& batch : slices_[number]->running) {
-    if (batch.is_overdue || now < batch.overdue_at) continue;
+    if (batch.is_overdue || batch.is_suspended() || now < batch.overdue_at) continue;
     const StreamTable::Running* on_stream = slices_[number]->dispatcher.streams().find(batch.id);
     if (on_stream != nullptr && now < batch.overdue_at + on_stream->preempted) continue;
     batch.is_overdue = true;
     free_stream(number, batch, now);
+    reroute_sharers(slices_[number]->device, batch, now);
     if (batch.model >= 0) reroute(batch.model, now);
   }
 }
 
 void Scheduler::free_stream(int number, RunningBatch& batch, Time now) {
-  if (std::exchange(batch.is_set_aside, true)) return;
+  if (!std::exchange(batch.is_set_aside, true)) leave_stream(number, batch, now);
+}
+
+// Returns for how long the batch was pre-empted.
+Duration Scheduler::leave_stream(int number, const RunningBatch& batch, Time now) {
   SliceState& slice = *slices_[number];
-  slice.dispatcher.finish(batch.id, now);
+  const Duration preempted = slice.dispatcher.finish(batch.id, now);
   set_aside_.push_back({batch.id, number, batch.stream});
-  if (slice.is_retired) return review_retired(slice.device);
-  tell_governor(number, now);
-  woken_.push_back(number);
+  if (slice.is_retired) {
+    review_retired(slice.device);
+  } else {
+    tell_governor(number, now);
+    woken_.push_back(number);
+  }
+  return preempted;
 }
 
 void Scheduler::reroute(int model, Time now) { place(model, withdraw(model), now); }
+
+// A model's part in a pipeline has its own queue, but the same instances.
+bool Scheduler::shares_instances(int model, const RunningBatch& batch) const {
+  const auto has_its_worker = [&](const Route& route) {
+    return batch.worker != 0 && batch.worker == lane_of(route).worker;
+  };
+  return batch.model == model || std::ranges::any_of(models_[model]->routes, has_its_worker);
+}
+
+void Scheduler::reroute_sharers(int device, const RunningBatch& batch, Time now) {
+  if (batch.worker == 0) return;
+  for (const int number : slices_of(device)) {
+    for (const LaneLayout& lane : slices_[number]->layout.lanes) {
+      if (lane.worker == batch.worker && lane.model != batch.model) reroute(lane.model, now);
+    }
+  }
+}
 
 // Takes all of the model's waiting requests out of their queues, the oldest first.
 std::vector<Request> Scheduler::withdraw(int model) {
@@ -97,7 +125,7 @@ void Scheduler::park(const Request& request) {
 bool Scheduler::can_run(int model, const Route& route) const {
   const SliceState& slice = *slices_[route.slice];
   const auto is_aside = [&](const RunningBatch& batch) {
-    return batch.model == model && batch.is_set_aside;
+    return batch.is_set_aside && (batch.model == model || batch.worker == lane_of(route).worker);
   };
   return lane_of(route).session != 0 &&
          std::ranges::count_if(slice.running, is_aside) < slice.layout.size.streams;
@@ -127,9 +155,10 @@ void Scheduler::place(int model, std::vector<Request> requests, Time now) {
   for (const auto& slice : slices_) {
     if (!slice) continue;
     for (const RunningBatch& batch : slice->running) {
-      if (batch.model != model) continue;
-      if (batch.is_overdue) state.overdue_since = std::min(state.overdue_since, batch.started);
-      if (batch.is_set_aside) continue;
+      if (batch.is_overdue && shares_instances(model, batch)) {
+        state.overdue_since = std::min(state.overdue_since, batch.started);
+      }
+      if (batch.model != model || batch.is_set_aside) continue;
       occupied.insert(slice->device);
       if (batch.is_retry) retrying.insert(slice->device);
     }

@@ -14,6 +14,8 @@ namespace {
 // A batch that jobs ran beside for less than this part of its time counts as having run alone.
 constexpr double kAlone = 0.1;
 
+constexpr double kCalleesMemory = 256;  // Batches.
+
 constexpr Duration kLeastPatience = std::chrono::milliseconds(10);
 
 }  // namespace
@@ -53,6 +55,11 @@ LiveCosts Scheduler::live_costs(std::optional<Time> since) const {
       const double least = was_timed_in_company(*devices_[slice.device].spec, curve) ? 1 : 0;
       live.drift += route.weight * std::max(least, route.estimator->drift());
       live.spread += route.weight * route.estimator->spread();
+    }
+    // An instance does nothing else while it waits. A callee on the same slice has had streams
+    // planned for it, with an instance of the caller on each. For any other the caller needs more.
+    if (model.has_called_elsewhere && model.own_ms > 0) {
+      live.drift *= 1 + model.callees_ms / model.own_ms;
     }
     costs[model.spec.profile].merge(live);
   }
@@ -103,9 +110,12 @@ int Scheduler::enqueue(const Request& request, Time now) {
 void Scheduler::enqueue_on(const Route& route, const Request& request, Time now) {
   SliceState& slice = *slices_[route.slice];
   const Governor& governor = devices_[slice.device].governor;
-  // A full queue would refuse the requests that it waits for.
+  if (const auto [callers_slice, caller] = find_running(request.caller); caller != nullptr) {
+    caller->calls_own_slice = callers_slice == route.slice;
+  }
+  // A full queue would refuse the requests that it waits for, and a caller holds up its own.
   const Dispatcher::Patience patience{
-      .may_wait = !is_full(request.model) && !request.is_retry(),
+      .may_wait = !is_full(request.model) && !request.is_retry() && request.caller == 0,
       .for_jobs = batch_wait_ != Duration::zero() && governor.has_jobs() &&
                   governor.reaches(slice.layout.first_unit, slice.layout.size.units),
       .longest = batch_wait_};
@@ -125,7 +135,11 @@ std::optional<int> Scheduler::submit(const Request& request, Time now) {
     return std::nullopt;
   }
   ++model.waiting;
-  return enqueue(request, now);
+  model.runs_code = request.runs_code;
+  if (request.caller == 0) return enqueue(request, now);
+  Request call = request;
+  inherit_deadline(call, now);
+  return enqueue(call, now);
 }
 
 Time Scheduler::gathering_ends(int device) const {
@@ -171,6 +185,17 @@ bool Scheduler::take(int slice, Time now, Batch& batch, int stream) {
     state.running.push_back({batch.id, batch.stream, batch.model, now,
                              now + std::max(patience, scaled(batch.expected, kOverdueFactor)),
                              batch.requests.front().is_retry()});
+    if (model.runs_code) {
+      RunningBatch& running = state.running.back();
+      running.worker = lane.worker;
+      running.left = batch.expected;
+      for (const Request& request : batch.requests) {
+        running.deadline = std::min(running.deadline, request.deadline);
+        if (request.caller != 0) running.callers.push_back(request.caller);
+      }
+      running.instance = {slice, batch.stream};
+      set_held(running, true);
+    }
   }
   note_drops(slice, dropped_before, now);
   if (!started) return false;
@@ -189,34 +214,44 @@ void Scheduler::finish(const Batch& batch, Time now, bool succeeded) {
   SliceState& slice = *slices_[batch.slice];
   const auto found = std::ranges::find(slice.running, batch.id, &RunningBatch::id);
   check(found != slice.running.end(), "a batch that finishes was running");
-  const RunningBatch ended = *found;
+  const RunningBatch ended = std::move(*found);
+  check(!ended.is_suspended(), "a batch is resumed before it finishes");
   slice.running.erase(found);
+  release_instance(slice.device, ended);
   const Duration preempted =
       ended.is_set_aside ? Duration::zero() : slice.dispatcher.finish(batch.id, now);
-  const Duration took = now - batch.started - preempted;
-  devices_[slice.device].busy_time += scaled(took, slice.stream_part);
+  const Duration took = now - batch.started - preempted - ended.off_core;
+  const int device = slice.device;
+  devices_[device].busy_time += scaled(took, slice.stream_part);
 
   if (slice.is_retired) {
-    review_retired(slice.device);  // This may free the slice.
+    review_retired(device);  // This may free the slice.
   } else {
-    if (succeeded && ended.model >= 0 && !ended.is_set_aside) learn_from(batch, preempted, now);
+    if (succeeded && ended.model >= 0 && !ended.is_set_aside) {
+      learn_from(batch, took, ended.off_core > Duration::zero(), now);
+    }
     tell_governor(batch.slice, now);
   }
+  if (ended.is_set_aside) reroute_sharers(device, ended, now);
   if (ended.model < 0) return;
   ModelState& model = *models_[ended.model];
   ++model.usage->batches;
   model.usage->rows += batch.rows;
   model.usage->time += took;
+  if (model.runs_code && succeeded) {
+    model.own_ms += to_ms(took) - model.own_ms / kCalleesMemory;
+    model.callees_ms += to_ms(ended.callees_time) - model.callees_ms / kCalleesMemory;
+  }
   if (!succeeded && took > std::max(kLongFailure, scaled(batch.expected, kOverdueFactor))) {
     model.distrusted_until = now + kDistrust;
   }
   if (model.has_retries || ended.is_set_aside) reroute(ended.model, now);
 }
 
-void Scheduler::learn_from(const Batch& batch, Duration preempted, Time now) {
+// The governor knows what ran beside a suspended batch only for the last part of it.
+void Scheduler::learn_from(const Batch& batch, Duration took, bool was_suspended, Time now) {
   const SliceState& slice = *slices_[batch.slice];
   Governor& governor = devices_[slice.device].governor;
-  const Duration took = now - batch.started - preempted;
   const Duration beside_jobs =
       governor.reaches(slice.layout.first_unit, slice.layout.size.units)
           ? std::min(took, governor.time_awake(now) - batch.jobs_awake_before)
@@ -226,8 +261,10 @@ void Scheduler::learn_from(const Batch& batch, Duration preempted, Time now) {
   if (route != routes.end() && to_ms(beside_jobs) <= kAlone * to_ms(took)) {
     route->estimator->learn(batch.rows, batch.requests.front().size, took);
   }
-  governor.on_batch({batch.model, took, batch.expected, slice.position, batch.stream, batch.level},
-                    now);
+  if (!was_suspended) {
+    governor.on_batch(
+        {batch.model, took, batch.expected, slice.position, batch.stream, batch.level}, now);
+  }
   for (const Request& request : batch.requests) {
     if (!request.is_piece) report_outcome(batch.slice, request, now, now);
   }
@@ -247,6 +284,7 @@ void Scheduler::expire(Time now) {
     models_[model]->parked->sweep(now, false, dropped_);
     note_drops(std::nullopt, dropped_before, now);
   }
+  break_deadlocks(now);
 }
 
 // Without a slice the requests were parked, and their loss is no fault of jobs.

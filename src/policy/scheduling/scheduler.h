@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "policy/governor/governor.h"
@@ -20,6 +21,7 @@ namespace cotenant {
 //
 //   a request arrives    submit(), then take() on the slice that it names
 //   a batch ends         finish() or requeue(), then take() on its slice
+//   a batch makes calls  submit() each, suspend(), and resume() once they are answered
 //   now and then         expire(), while requests wait or batches run
 //   at gathering_ends()  end_gathering() on each slice, then take() where that says so
 //   after any of these   drain dropped() and woken(); call governor(device).decide() and obey it
@@ -42,6 +44,13 @@ class Scheduler {
   // For a request that waits for a worker, on no slice.
   static constexpr int kParked = -1;
 
+  // Of a model that is code, named by the stream that it serves.
+  struct Instance {
+    int slice;
+    int stream;
+    auto operator<=>(const Instance&) const = default;
+  };
+
   struct RunningBatch {
     uint64_t id;
     int stream;
@@ -51,6 +60,19 @@ class Scheduler {
     bool is_retry;
     bool is_set_aside = false;
     bool is_overdue = false;
+
+    // The rest is for a batch of code, which holds an instance of its model until it ends.
+    WorkerId worker = 0;               // The model's own. Zero for other batches.
+    std::optional<Instance> instance;  // Nothing if the present layout has no use for it.
+    Time deadline = kNever;
+    Duration left{0};               // Of its expected time, when it was last put on its stream.
+    std::vector<uint64_t> callers;  // The batches whose calls are in it.
+    Time suspended_at = kNever;
+    Duration off_core{0};  // The time that it was suspended, and pre-empted before that.
+    Duration callees_time{0};
+    bool calls_own_slice = false;  // Its latest call went there.
+
+    bool is_suspended() const { return suspended_at != kNever; }
   };
 
   // A slice keeps its number for as long as its units and streams stay the same.
@@ -152,6 +174,14 @@ class Scheduler {
   // Sets a batch aside at once, if other models are on its slice. It is not overdue for that.
   void yield_stream(const Batch& batch, Time now);
 
+  // A batch of code waits for the calls that it has submitted, and its stream goes on with other
+  // batches. The wait is neither busy time nor a reason to be overdue. A call that could never run,
+  // because every instance of its model waits for it, is dropped here or by expire().
+  void suspend(const Batch& batch, Time now);
+
+  // The batch is back on its stream at once. Its longest call ran for `callees_time`.
+  void resume(const Batch& batch, Duration callees_time, Time now);
+
   // The worker's lanes take no more requests, until a layout gives them another.
   void lose_worker(WorkerId worker, Time now);
 
@@ -159,7 +189,7 @@ class Scheduler {
   void expire(Time now);
 
   // The driver acts on each of these lists, and clears it: requests that were given up, slices
-  // that may have a batch to take, and batches that were set aside.
+  // that may have a batch to take, and batches that were set aside or suspended.
   std::vector<Dropped>& dropped() { return dropped_; }
   std::vector<int>& woken() { return woken_; }
   std::vector<SetAside>& set_aside() { return set_aside_; }
@@ -192,6 +222,11 @@ class Scheduler {
     Health health = Health::kServing;
     Time overdue_since = kNever;
     Time distrusted_until{0};
+
+    bool runs_code = false;
+    bool has_called_elsewhere = false;  // Than on the caller's own slice.
+    double own_ms = 0;                  // These two are decaying sums over its batches.
+    double callees_ms = 0;
   };
 
   struct DeviceState {
@@ -200,13 +235,14 @@ class Scheduler {
     std::vector<int> slices;
     DeviceView view;  // As the governor was last given it.
     Duration busy_time{0};
+    bool has_displaced_batches = false;  // Of code, whose models have left their slices.
   };
 
   // scheduler.cpp
   const Route* route(const Request& request, Time now);
   int enqueue(const Request& request, Time now);
   void enqueue_on(const Route& route, const Request& request, Time now);
-  void learn_from(const Batch& batch, Duration preempted, Time now);
+  void learn_from(const Batch& batch, Duration took, bool was_suspended, Time now);
   void note_drops(std::optional<int> slice, size_t first, Time now);
   void report_outcome(int slice, const Request& request, Time answered, Time now);
   void tell_governor(int slice, Time now);
@@ -231,6 +267,21 @@ class Scheduler {
   void park(const Request& request);
   void set_overdue_aside(int number, Time now);
   void free_stream(int number, RunningBatch& batch, Time now);
+  Duration leave_stream(int number, const RunningBatch& batch, Time now);
+  bool shares_instances(int model, const RunningBatch& batch) const;
+  void reroute_sharers(int device, const RunningBatch& batch, Time now);
+
+  // calls.cpp
+  struct Wait;
+  std::pair<int, RunningBatch*> find_running(uint64_t batch) const;
+  void inherit_deadline(Request& call, Time now) const;
+  void set_held(const RunningBatch& batch, bool is_held);
+  void assign_instances(int device);
+  void release_instance(int device, const RunningBatch& batch);
+  std::vector<uint64_t> suspended_holders(const Route& route) const;
+  std::vector<Wait> waits() const;
+  void withdraw_call(const Wait& wait, Time now);
+  void break_deadlocks(Time now);
 
   std::vector<DeviceSpec> specs_;
   std::optional<Duration> batch_wait_;

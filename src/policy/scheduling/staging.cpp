@@ -21,9 +21,9 @@ Duration staging_time(size_t bytes) {
 }  // namespace
 
 // The time that a staged batch spends behind another would count towards `max_run`, and a retry
-// would be blamed for that other's crash.
+// would be blamed for that other's crash. Code takes its inputs on the host.
 void Dispatcher::note_for_staging(Account& account, const Request& request, Time now) {
-  if (!can_stage_ || account.has_max_run) return;
+  if (!can_stage_ || account.has_max_run || request.runs_code) return;
   account.row_bytes = request.row_bytes;
   if (staging_time(request.row_bytes * account.lane.cap()) >= kLeastStaging) stages_ = true;
   if (request.is_retry()) stages_from_ = now + std::chrono::seconds(1);
@@ -39,7 +39,7 @@ Duration Dispatcher::lead_of(const Account& account) {
 // A batch that is long overdue may be hung, and the next is better off in its queue.
 std::optional<Dispatcher::Staging> Dispatcher::next_staging(Time now) const {
   if (!stages_ || now < stages_from_ || streams_.idle_count() > 0) return std::nullopt;
-  const std::optional<int> lane = choose(nullptr, now);
+  const std::optional<int> lane = choose(kAnyStream, nullptr, now);
   if (!lane || accounts_[*lane].timer.is_waiting()) return std::nullopt;
   const Duration lead = lead_of(accounts_[*lane]);
   if (lead == Duration::zero()) return std::nullopt;

@@ -7,10 +7,6 @@
 
 namespace cotenant {
 
-int StreamTable::first_idle() const {
-  return static_cast<int>(std::ranges::find(top_level_, kIdle) - top_level_.begin());
-}
-
 const StreamTable::Running& StreamTable::on_top(int stream) const {
   return *std::ranges::find_if(running_, [&](const Running& each) {
     return each.stream == stream && each.level == top_level_[stream];
@@ -30,9 +26,10 @@ const StreamTable::Running* StreamTable::easiest_to_preempt() const {
 }
 
 void StreamTable::start(const Running& batch) {
-  check(batch.level < top_level_[batch.stream] || batch.lead > Duration::zero(),
+  int& top_level = top_level_[batch.stream];
+  check(batch.level < top_level || batch.lead > Duration::zero() || batch.is_resumed,
         "a batch pre-empts only a lower level");
-  if (std::exchange(top_level_[batch.stream], batch.level) == kIdle) --idle_;
+  if (std::exchange(top_level, std::min(top_level, batch.level)) == kIdle) --idle_;
   running_.push_back(batch);
 }
 
@@ -48,10 +45,11 @@ StreamTable::Running StreamTable::finish(uint64_t batch, Time now) {
   for (Running& other : running_) {
     if (other.stream != ended.stream) continue;
     top_level = std::min(top_level, other.level);
-    if (other.level > ended.level) {
-      other.preempted += on_core;
+    const bool was_interrupted = ended.is_resumed && other.started <= ended.started;
+    if (other.level > ended.level || (other.level == ended.level && was_interrupted)) {
+      other.preempted = std::min(other.preempted + on_core, now - other.started);
     } else if (other.level == ended.level) {
-      if (other.batch > batch)
+      if (other.batch > batch || other.is_resumed)
         other.preempted = std::max(now - other.started - other.lead, Duration(0));
     } else {
       covered_since = std::min(covered_since, other.started);

@@ -8,7 +8,8 @@
 namespace cotenant {
 
 // The batches that run on one slice's streams. A stream runs at most one batch of each priority
-// level, and the one of the highest has its core. On a GPU one more may be staged behind it.
+// level, and the one of the highest has its core. On a GPU one more may be staged behind it. A
+// batch that is resumed goes back to its stream whatever runs there, and shares the core.
 class StreamTable {
  public:
   struct Running {
@@ -22,6 +23,7 @@ class StreamTable {
     bool is_bulk;
     Duration preempted{0};  // By batches that have ended.
     Duration lead{0};       // If it was staged: how much of its time can pass beside the other.
+    bool is_resumed = false;
 
     Time expected_end() const { return started + expected + preempted; }
   };
@@ -31,7 +33,6 @@ class StreamTable {
   int size() const { return static_cast<int>(top_level_.size()); }
   int idle_count() const { return idle_; }
   bool is_idle(int stream) const { return top_level_[stream] == kIdle; }
-  int first_idle() const;  // Needs one.
 
   // The batch that has a busy stream's core.
   const Running& on_top(int stream) const;
