@@ -27,15 +27,27 @@ Network = tuple[Graph, str, int]
 
 # Keys by which a configuration has transformers fetch code, or open other files.
 _UNSAFE_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "transformers_weights")
+_PACKED = "an export that skips padding"
 _NO_TORCH = "PyTorch is not installed"
 
 
 def _without_unsafe_keys(settings: dict[str, Any]) -> dict[str, Any]:
     return {
-        key: _without_unsafe_keys(value) if isinstance(value, dict) else value
+        key: _without_unsafe_keys(value) if type(value) is dict and key != "label2id" else value
         for key, value in settings.items()
         if not any(word in key for word in _UNSAFE_KEYS) and not key.endswith(("_file", "_files"))
     }
+
+
+def _refuse_remote_preparation(source: Source, layout: Layout) -> None:
+    for name in layout.preparation:
+        settings = source.read_json(name) if name.endswith("config.json") else {}
+        own = settings.get("tokenizer_class") or settings.get("image_processor_type") or ""
+        if "auto_map" in settings and not hasattr(transformers, own.removesuffix("Fast")):
+            raise Refusal(
+                f"{name} names the repository's own code (auto_map), which is never run; serve "
+                "this as a Python model (a model.py)"
+            )
 
 
 def _show(source: Source, names: list[str], files: Path) -> None:
@@ -83,6 +95,7 @@ class _Conversion:
                 f"{self.why_no_original}; export it to onnx/model.onnx in a folder with its other "
                 "files, or serve it as a Python model (a model.py)"
             )
+        _refuse_remote_preparation(source, layout)
         files = scratch / "files"
         files.mkdir(parents=True)
         _show(source, [f"{layout.folder}config.json", *layout.preparation], files)
@@ -97,7 +110,8 @@ class _Conversion:
         self.expected = None
         self.width = len(layout.labels) or 1
         if layout.pooling:
-            self.width = layout.config.get("hidden_size", 0)
+            stated = (layout.config.get(key) for key in ("hidden_size", "dim", "d_model", "n_embd"))
+            self.width = next(filter(None, stated), 0)
         if not self.why_no_original:
             from cotenant_hub.originals import Original
 
@@ -157,7 +171,7 @@ class _Conversion:
     def _ways(self) -> Iterator[tuple[str, Callable[[], Network]]]:
         """The best first."""
         if self.original and not self.layout.takes_images and bert.can_write(self.original.model):
-            yield "an export with fused attention", self._write_bert
+            yield _PACKED, self._write_bert
         if self.layout.onnx:
             yield f"the repository's {self.layout.onnx[0]}", self._read_file
         if self.original:
@@ -166,6 +180,8 @@ class _Conversion:
 
     def _save(self, make: Callable[[], Network]) -> None:
         g, result, width = make()
+        if not (width or self.width):
+            raise Refusal("neither it nor config.json (hidden_size) states its output's width")
         self.head.add_to(g, result, width or self.width)
         g.save(self.path)
 
@@ -208,5 +224,6 @@ def convert(source: Source, layout: Layout, folder: Path) -> Facts:
         "task": layout.task,
         "max_tokens": preparation.max_tokens,
         "pad_id": preparation.pad_id,
+        "skips_padding": checked.startswith(_PACKED),
         "checked": checked,
     }

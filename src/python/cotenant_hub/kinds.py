@@ -27,8 +27,8 @@ _OTHER_KINDS = [
     ("text-to-speech", "speech synthesis", r"TextToSpeech|Vits|Bark"),
     ("audio-classification", "classifying sound", r"ForAudio|(Wav2Vec2|Hubert|WavLM).*Classif"),
     ("image-to-text", "describing or reading images", r"VisionEncoderDecoder|Blip"),
-    ("text-generation", "generative language", r"CausalLM|LMHead|ConditionalGeneration|MarianMT"),
-    ("token-classification", "tagging words, as in NER", r"ForTokenClassification"),
+    ("text-generation", "text generation", r"CausalLM|LMHead|ConditionalGeneration|MarianMT"),
+    ("token-classification", "token classification or NER", r"ForTokenClassification"),
     ("question-answering", "extractive question answering", r"QuestionAnswering"),
     ("multiple-choice", "choosing among answers", r"ForMultipleChoice"),
     ("object-detection", "object detection", r"ObjectDetection"),
@@ -36,7 +36,7 @@ _OTHER_KINDS = [
     ("depth-estimation", "depth estimation", r"ForDepthEstimation"),
     ("video-classification", "classifying video", r"ForVideoClassification"),
     ("zero-shot-image-classification", "matching images with texts", r"(CLIP|Siglip2?)Model"),
-    ("fill-mask", "masked language", r"ForMaskedLM|ForPreTraining"),
+    ("fill-mask", "a masked language model", r"ForMaskedLM|ForPreTraining"),
 ]
 
 
@@ -59,7 +59,7 @@ def labels_of(config: dict[str, Any]) -> list[str]:
     """As transformers names them."""
     named = config.get("id2label")
     if not named:
-        count = config.get("num_labels", config.get("_num_labels", 2))
+        count = config.get("num_labels", config.get("num_classes", 2))
         return [f"LABEL_{index}" for index in range(count)]
     if set(named) != {str(index) for index in range(len(named))}:
         raise Refusal(f"config.json: id2label must have the keys 0 to {len(named) - 1}")
@@ -86,8 +86,8 @@ def task_of(config: dict[str, Any], tag: str, has_preprocessor: bool) -> str:
     name = architecture_of(config)
     is_said_to_embed = tag in ("sentence-similarity", "feature-extraction")
     for kind, words, pattern in _OTHER_KINDS:
-        if re.search(pattern, name):
-            if kind == "fill-mask" and is_said_to_embed and not has_preprocessor:
+        if re.search(pattern, name) and not (kind == "fill-mask" and has_preprocessor):
+            if kind == "fill-mask" and is_said_to_embed:
                 return EMBEDDING
             raise other_kind(kind, f"{words}: {name}")
     if name.endswith("ForSequenceClassification"):
@@ -95,10 +95,15 @@ def task_of(config: dict[str, Any], tag: str, has_preprocessor: bool) -> str:
     if "ForImageClassification" in name:
         return IMAGE_CLASSIFICATION
     is_bare = not name or name.endswith("Model")
+    if tag in (TEXT_CLASSIFICATION, IMAGE_CLASSIFICATION, "text-ranking"):
+        raise Refusal(
+            f"its card says {tag}, but its architecture, {name or 'unstated'}, is not one of the "
+            f"classifiers of transformers; {_WRAP_IT}"
+        )
     if not is_bare or (tag and not is_said_to_embed):
         raise other_kind(tag or "unknown", name or "by its card")
     if has_preprocessor or "image_size" in config:
-        raise other_kind("image-feature-extraction or audio", f"{name} has no classifier")
+        raise other_kind("feature extraction from images or sound", f"{name} has no classifier")
     if config.get("is_encoder_decoder") and "Encoder" not in name:
         raise other_kind("text-generation", f"an encoder and a decoder: {name}")
     return EMBEDDING

@@ -29,7 +29,7 @@ _MODULE_KEYS = {
     "Normalize": set(),
     "Dropout": {"dropout"},
 }
-# The last four do not change what `encode` gives.
+# The last three do not change what `encode` gives.
 _TRANSFORMER_KEYS = {
     *("max_seq_length", "do_lower_case", "transformer_task", "modality_config"),
     *("module_output_name", "unpad_inputs", "query_length", "document_length"),
@@ -71,6 +71,12 @@ class Layout:
         return self.task == kinds.IMAGE_CLASSIFICATION
 
     @property
+    def files(self) -> list[str]:
+        """Those that converting it may read."""
+        of_steps = [step.weights for step in self.steps if step.weights]
+        return [*self.preparation, *self.weights, *self.onnx, *of_steps]
+
+    @property
     def packages(self) -> list[str]:
         """The modules that converting it needs."""
         needed = [*(packages.FOR_IMAGES if self.takes_images else packages.FOR_TEXTS)]
@@ -87,7 +93,7 @@ def _unsupported(file: str, what: str) -> Refusal:
     return Refusal(f"{file}: {what} is not supported; serve this as a Python model (a model.py)")
 
 
-def pickle_refusal(name: str) -> Refusal:
+def _pickle_refusal(name: str) -> Refusal:
     return Refusal(
         f"its weights are only in {name}, a pickle, which is never loaded since it can run code; "
         "choose a revision that has model.safetensors, or if you trust the file, load it with its "
@@ -153,7 +159,7 @@ def _read_module(source: Source, kind: str, folder: str, layout: Layout) -> None
         step = Step(kind, f"{folder}model.safetensors")
         if step.weights not in source.names:
             if f"{folder}pytorch_model.bin" in source.names:
-                raise pickle_refusal(f"{folder}pytorch_model.bin")
+                raise _pickle_refusal(f"{folder}pytorch_model.bin")
             raise Refusal(f"{step.weights} is missing, though modules.json lists that module")
         if kind == "Dense":
             step.activation = _activation(settings.get("activation_function", "torch.Tanh"), file)
@@ -263,9 +269,9 @@ def _find_weights(source: Source, layout: Layout) -> None:
             layout.onnx = sorted(name for name in source.names if name.startswith(graph))
     if layout.weights or layout.onnx:
         return
-    for name in sorted(source.names):
+    for name in sorted(source.names, key=len):
         if re.search(r"model.*\.(bin|pt|pth|ckpt|pkl)$", name) and "openvino" not in name:
-            raise pickle_refusal(name)
+            raise _pickle_refusal(name)
     raise Refusal(f"it has no weights: neither {whole} nor onnx/model.onnx is among its files")
 
 

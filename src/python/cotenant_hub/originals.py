@@ -19,28 +19,16 @@ Tensors = dict[str, np.ndarray]
 
 
 def _load_timm(folder: Path, config: dict[str, Any]) -> Any:
-    import safetensors.torch
     import timm
 
     name = config["architecture"]
-    if not timm.is_model(name) or ":" in name:
+    if not timm.is_model(name):
         raise Refusal(f"timm {timm.__version__} has no architecture {name}; upgrade timm")
-    # A checkpoint is a pickle, and other arguments of this kind can name one or a download.
-    arguments = config.get("model_args") or {}
-    for key in arguments:
+    # Such an argument can name a pickle or a download.
+    for key in config.get("model_args") or {}:
         if "checkpoint" in key or "pretrained" in key:
             raise Refusal(f"config.json: the setting model_args.{key} is not supported")
-    weights: dict[str, Any] = {}
-    for file in folder.glob("*.safetensors"):
-        weights.update(safetensors.torch.load_file(file))
-    settings = config.get("pretrained_cfg", config)
-    shape = settings.get("input_size", [3, 224, 224])
-    implied = {"num_classes": config.get("num_classes"), "in_chans": shape[0]}
-    implied["global_pool"] = config.get("global_pool")
-    implied["img_size"] = shape[1:] if settings.get("fixed_input_size") else None
-    model = timm.create_model(name, pretrained=False, **{**implied, **arguments})
-    model.load_state_dict({key.removeprefix("timm_model."): w for key, w in weights.items()})
-    return model
+    return timm.create_model(f"local-dir:{folder}", pretrained=True)
 
 
 def _load_transformers(folder: Path, layout: Layout) -> Any:

@@ -24,7 +24,7 @@ PACKAGES = {
     "sentencepiece": ("sentencepiece", "0.2"),
     "torch": ("torch", "2.6"),
     "onnxscript": ("onnxscript", "0.2"),
-    "timm": ("timm", "1.0"),
+    "timm": ("timm", "1.0.20"),
 }
 
 FOR_TEXTS = ("numpy", "tokenizers")
@@ -34,7 +34,7 @@ FOR_ANY_MODEL = ("huggingface_hub", *FOR_TEXTS, "PIL", *FOR_CONVERTING, "torch",
 
 
 def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:2]]
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
 def is_installed(module: str) -> bool:

@@ -16,21 +16,25 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
+from cotenant_hub.kinds import architecture_of
 from cotenant_hub.messages import Refusal, summary
-
-# The files that a conversion may read.
-_READ = re.compile(r"(^|/)(README\.md|model\.onnx.*|.*\.(json|txt|model|safetensors))$")
 
 
 class Source:
     """A folder of files, which are named by their paths in it."""
 
     def __init__(self, folder: Path, names: Iterable[str]) -> None:
-        self.folder = folder
+        self._folder = folder
         self.names = frozenset(names)
+        self.fetched: dict[str, Path] = {}
 
     def fetch(self, name: str) -> Path:
-        return self.folder / name
+        if name not in self.fetched:
+            self.fetched[name] = self._locate(name)
+        return self.fetched[name]
+
+    def _locate(self, name: str) -> Path:
+        return self._folder / name
 
     def read_json(self, name: str, kind: type = dict) -> Any:
         """A file that is absent reads as empty."""
@@ -48,16 +52,14 @@ class Source:
 def open_folder(folder: Path) -> Source:
     if not folder.is_dir():
         raise Refusal("there is no such folder; a model on the hub is written hf://ORG/NAME")
-    # A Trainer leaves its checkpoints, which are whole models, inside the model's folder.
     paths = [*folder.glob("*"), *folder.glob("*/*")]
-    names = (str(path.relative_to(folder)) for path in paths if path.is_file())
-    return Source(folder, (name for name in names if not name.startswith((".", "checkpoint-"))))
+    return Source(folder, (str(path.relative_to(folder)) for path in paths if path.is_file()))
 
 
-def digest(source: Source) -> str:
-    """A folder's revision, which changes with any file that a conversion may read."""
+def digest(source: Source, names: Iterable[str]) -> str:
+    """A folder's revision, which changes with any of the files named."""
     whole = hashlib.sha256()
-    for name in sorted(filter(_READ.search, source.names)):
+    for name in sorted(names):
         path = source.fetch(name)
         whole.update(os.fsencode(f"{name}\0{path.stat().st_size}\0"))
         with path.open("rb") as file:
@@ -99,13 +101,17 @@ class Repository:
         return Snapshot(self, info.sha, (file.rfilename for file in info.siblings))
 
     def downloaded(self) -> Source | None:
-        """What huggingface_hub's own cache has of it. The folder's name is the revision."""
+        """What huggingface_hub's own cache has of it, if that shows how the model is used."""
         import huggingface_hub
 
         for name in ("config.json", "modules.json"):
             path = huggingface_hub.try_to_load_from_cache(self.name, name, revision=self.revision)
             if isinstance(path, str):
-                return open_folder(Path(path).parent)
+                source = open_folder(Path(path).parent)
+                # AutoModel downloads an embedder without the files that state its pooling.
+                is_bare = architecture_of(source.read_json("config.json")).endswith("Model")
+                if not is_bare or source.names & {"modules.json", "README.md"}:
+                    return source
         return None
 
     def explain(self, error: Exception) -> Refusal:
@@ -143,14 +149,8 @@ class Snapshot(Source):
         super().__init__(Path(), (name for name in names if ".." not in name.split("/")))
         self.commit = commit
         self._repository = repository
-        self._paths: dict[str, Path] = {}
 
-    def fetch(self, name: str) -> Path:
-        if name not in self._paths:
-            self._paths[name] = self._download(name)
-        return self._paths[name]
-
-    def _download(self, name: str) -> Path:
+    def _locate(self, name: str) -> Path:
         import huggingface_hub
 
         repository = self._repository

@@ -22,7 +22,10 @@ _USUAL_LIMIT = 512  # For a model whose files state none.
 # Attention's time and memory grow with the square of the length.
 _LONGEST_CHECKED = 2048
 # Their positions start after the padding token's id.
-_OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")
+_OFFSET_POSITIONS = (
+    *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert"),
+    *("mpnet", "longformer", "data2vec-text", "xmod", "luke"),
+)
 
 
 def _limit(layout: Layout, tokenizer: Any) -> int:
@@ -128,7 +131,6 @@ class TextPreparation:
             texts.append("")
         rows: list[tuple[str, ...]] = [(text,) for text in (*texts, long)]
         if self._takes_pairs:
-            self._compare((long + long, long))
             rows = [*zip(texts, reversed(texts)), (texts[0], long)]
         inputs = [self._compare(row) for row in rows]
         inputs[-1] = {name: ids[:, :_LONGEST_CHECKED] for name, ids in inputs[-1].items()}
