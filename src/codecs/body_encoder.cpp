@@ -53,7 +53,7 @@ size_t elements_as_text(const ReplyForm& form, const std::vector<Tensor>& output
 
 EncodedBody encode_reply(const std::string& model, const ReplyForm& form,
                          const std::vector<Tensor>& outputs, int64_t version, const Meter& meter) {
-  size_t room = kUsualReplyBytes + (form.id ? form.id->size() : 0);
+  size_t room = kUsualReplyBytes + (form.id ? form.id->size() : 0) + form.parameters.size();
   for (size_t i = 0; i < outputs.size(); ++i) {
     room += kUsualReplyBytes + (is_wanted_as_binary(form, i) ? 0 : estimated_text_size(outputs[i]));
   }
@@ -64,6 +64,7 @@ EncodedBody encode_reply(const std::string& model, const ReplyForm& form,
   append_number(body.json += R"(,"model_version":")", version);
   body.json += '"';
   if (form.id) append_json_string(body.json += R"(,"id":)", *form.id);
+  if (!form.parameters.empty()) ((body.json += R"(,"parameters":{)") += form.parameters) += '}';
   body.json += R"(,"outputs":[)";
   for (size_t i = 0; i < outputs.size(); ++i) {
     append_tensor(body, outputs[i], is_wanted_as_binary(form, i), meter);

@@ -29,6 +29,7 @@ struct ReplyForm {
   bool binary_by_default = false;
   std::vector<std::string> outputs;  // Empty means all.
   std::vector<OutputForm> forms;     // For each of those.
+  std::string parameters;            // The model's, as the members of a JSON object.
 };
 
 struct InferRequest {

@@ -45,6 +45,7 @@ Entry tensors_entry(const std::vector<DeclaredTensor>& tensors, bool has_batch_a
     Shape shape = tensor.reshape.value_or(tensor.dims);
     if (has_batch_axis && !tensor.dims.empty()) shape.insert(shape.begin(), -1);
     if (!shape.empty()) entry["shape"] = shape;
+    if (tensor.optional) entry["optional"] = true;
     list.push_back(std::move(entry));
   }
   return list;

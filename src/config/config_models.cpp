@@ -36,7 +36,9 @@ std::vector<DeclaredTensor> read_tensors(const std::optional<YamlValue>& list) {
   std::vector<DeclaredTensor> tensors;
   if (!list) return tensors;
   for (const YamlValue& value : list->list()) {
-    const YamlSection section(value, {"name", "datatype", "shape"});
+    std::vector<std::string> keys = {"name", "datatype", "shape"};
+    if (list->key() == "inputs") keys.emplace_back("optional");
+    const YamlSection section(value, keys);
     DeclaredTensor tensor{.name = section.get("name").text(), .origin = value.origin()};
     if (std::ranges::count(tensors, tensor.name, &DeclaredTensor::name) > 0) {
       value.fail(fmt::format("'{}' is listed twice", tensor.name));
@@ -51,9 +53,17 @@ std::vector<DeclaredTensor> read_tensors(const std::optional<YamlValue>& list) {
     if (const auto v = section.find("shape")) {
       for (const YamlValue& length : v->list()) tensor.dims.push_back(length.integer(-1));
     }
+    if (const auto v = section.find("optional")) tensor.optional = v->boolean();
     tensors.push_back(std::move(tensor));
   }
   return tensors;
+}
+
+std::map<std::string, std::string> read_own_parameters(const std::optional<YamlValue>& map) {
+  std::map<std::string, std::string> parameters;
+  if (!map) return parameters;
+  for (const YamlValue& entry : map->entries()) parameters[entry.key()] = entry.text_or_empty();
+  return parameters;
 }
 
 }  // namespace
@@ -107,7 +117,8 @@ ModelSpec read_service(const YamlSection& section) {
 std::vector<std::string> model_keys() {
   return with_service_keys({"path", "max_batch", "sample_inputs", "set_point_ms", "pad", "inputs",
                             "outputs", "upstream", "upstream_device", "upstream_units",
-                            "upstream_memory", "max_run_ms", "engine_options", "precision"});
+                            "upstream_memory", "max_run_ms", "engine_options", "precision",
+                            "parameters"});
 }
 
 ModelConfig read_model(const YamlSection& section, const Origin& origin) {
@@ -156,11 +167,16 @@ ModelConfig read_model(const YamlSection& section, const Origin& origin) {
     model.precision = v->choice({"fp16", "bf16"}) == 0 ? DataType::kFp16 : DataType::kBf16;
     model.precision_origin = v->origin();
   }
-  if (section.find("inputs") || section.find("outputs")) {
+  const auto parameters = section.find("parameters");
+  if (parameters && lowercase(model.path.extension().string()) != ".py") {
+    parameters->fail("only a Python model, whose path ends in .py, has these");
+  }
+  if (section.find("inputs") || section.find("outputs") || parameters) {
     model.declaration = std::make_shared<const Declaration>(
         Declaration{.origin = origin,
                     .inputs = read_tensors(section.find("inputs")),
-                    .outputs = read_tensors(section.find("outputs"))});
+                    .outputs = read_tensors(section.find("outputs")),
+                    .parameters = read_own_parameters(parameters)});
   }
   return model;
 }

@@ -19,6 +19,7 @@ struct DeclaredTensor {
   Shape dims;                    // As clients see it.
   std::optional<Shape> reshape;  // As the model sees it, if that differs.
   bool optional = false;
+  bool is_ragged = false;  // Requests may share a batch whatever its shape.
   Origin origin;
 };
 
@@ -30,11 +31,12 @@ struct InstanceGroup {
   Origin origin;
 };
 
-// What a config.pbtxt says of a model, beyond its settings. A configuration file's `inputs` and
-// `outputs` make one too.
+// What a config.pbtxt says of a model, beyond its settings. A configuration file's `inputs`,
+// `outputs` and `parameters` make one too.
 struct Declaration {
   Origin origin;
-  std::string platform;  // As clients are told. Empty for a back end that has none.
+  std::string platform;          // As clients are told. Empty for a back end that has none.
+  std::filesystem::path folder;  // The model's, in its repository. Empty if it is in none.
 
   // Above 0, every tensor has a first axis that is not listed, of at most this many rows. Nothing
   // if the file leaves that to the model's own shapes.
@@ -55,6 +57,7 @@ struct Declaration {
   std::map<std::string, std::vector<std::string>> labels;  // By output.
   std::vector<std::string> ignored;                        // The fields that have no effect here.
   std::string message;  // The whole of it, as a serialised inference.ModelConfig.
+  std::map<std::string, std::string> parameters;  // A configuration file's, for a Python model.
 };
 
 // The names of an output's classes, by index. Empty if there are none, or no declaration.

@@ -151,6 +151,10 @@ std::string YamlValue::text() const {
   return node_->Scalar();
 }
 
+std::string YamlValue::text_or_empty() const {
+  return node_->IsScalar() ? node_->Scalar() : text();
+}
+
 bool YamlValue::boolean() const {
   bool value = false;
   if (!YAML::convert<bool>::decode(*node_, value)) fail("expected true or false, found " + found());

@@ -42,6 +42,7 @@ class YamlValue {
   std::string written() const;
 
   std::string text() const;
+  std::string text_or_empty() const;
   bool boolean() const;
   double number(double least, double most) const;
   double positive(double most = 1e12) const;

@@ -31,6 +31,9 @@ class Joining {
   // For a model that has no sample.
   Joining() = default;
 
+  // For a model that is code, which has only its owner's word. admits() is not for it.
+  Joining(bool batches, std::string reason) : batches_(batches), reason_(std::move(reason)) {}
+
   // `fixed_rows` is the one number of rows that the file takes, or 0.
   Joining(const OpenedModel& model, int fixed_rows);
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "codecs/sampled_inputs.h"
+#include "model/code_model.h"
 #include "model/layout.h"
 #include "model/precision.h"
 #include "model/seating.h"
@@ -56,7 +57,7 @@ Model::Model(ModelConfig config, TrialWorkers& workers) : config_(std::move(conf
   file_.options = engine_options_of(config_);
   TrialSession trial(*this, workers);
   try {
-    try_out(trial);
+    engine_of(config_).runs_code ? try_code(trial) : try_out(trial);
   } catch (const ExecutionError& error) {
     fail_load(*this, error);
   }
@@ -162,6 +163,7 @@ void Model::take_snapshot() {
   file_.owner = snapshot_;
   file_.external_data = snapshot_->external_data();
   file_.operator_libraries = snapshot_->operator_libraries();
+  if (engine.runs_code) file_.context["modules"] = snapshot_->modules();
   if (config_.declaration) {
     file_.declared = declared_signature(*config_.declaration);
     for (const std::filesystem::path& library : config_.declaration->operator_libraries) {
@@ -274,21 +276,33 @@ void Model::study_samples(const std::vector<std::vector<Tensor>>& samples, const
     sampled_requests_.push_back(
         {fit.rows, std::max(fit.row_elements, 1.0), fit.can_join ? fit.key : lone_key});
     if (fit.can_join != batches() || fit.row_elements == 0) continue;
-    std::string shape = shape_text(padding_ ? padding_->outline(sample) : sample, batches());
+    std::string shape = shape_text(padding_ ? padding_->outline(sample) : sample, batches_rows());
     // A request that is filled up with rows has more elements than its shape.
     if (shape_elements(shape) != fit.row_elements) continue;
-    candidates.push_back({batches() ? first_row(sample) : sample, std::move(shape)});
+    candidates.push_back({batches_rows() ? first_row(sample) : sample, std::move(shape)});
   }
   sampled_requests_ = summarize_mix(std::move(sampled_requests_));
   timed_samples_ = choose_timed_samples(std::move(candidates), config_, run);
 }
 
 std::vector<Tensor> Model::batch_of(const std::vector<Tensor>& row, int rows) const {
+  if (code_) {
+    std::vector<Tensor> listed;
+    while (rows-- > 0) listed.insert(listed.end(), row.begin(), row.end());
+    return listed;
+  }
   return interface_.to_model(
       batches() ? join_inputs(std::vector<const std::vector<Tensor>*>(rows, &row)) : row);
 }
 
+RunResult Model::run_batch(const Session& session, const std::vector<Tensor>& batch,
+                           const RunLimits& limits) const {
+  if (code_) return {.outputs = code_->run_listed(session, batch, limits)};
+  return session.run_and_wait(batch, output_names_, limits);
+}
+
 Model::Fit Model::fit_of(const std::vector<Tensor>& inputs) const {
+  if (code_) return fit_of_code(inputs);
   if (!joining_.admits(interface_, inputs)) {
     // With filler rows, a short request is as much work as the sample.
     const bool is_filled = file_.fixed_batch > 0 && has_sample_;
@@ -308,10 +322,13 @@ std::shared_ptr<Session> Model::open(Executor& executor, const StreamSlot& slot,
       executor.open(file_, slot,
                     {.padded_rows = slot.on_gpu() && is_padded(*this) ? options.rows : 0,
                      .shares_weights = options.shares_weights,
+                     .planned_streams = options.planned_streams,
                      .background = options.background,
                      .limits = limits});
   const bool is_warm = session->info().is_warm;
-  if (slot.on_gpu()) {
+  if (code_) {
+    warm_code(*session, limits);
+  } else if (slot.on_gpu()) {
     std::optional<GraphUse> use;
     if (!is_warm) use = warm_on_gpu(*this, *session, 1, options.rows, limits);
     graphs_->add_session(slot, session, use);
@@ -328,6 +345,7 @@ std::shared_ptr<Session> Model::open(Executor& executor, const StreamSlot& slot,
 std::vector<Tensor> Model::run(const Session& session, const std::vector<Tensor>& inputs,
                                const std::vector<std::string>& outputs,
                                const RunLimits& limits) const {
+  if (code_) return code_->run_listed(session, inputs, limits);
   check_indices(index_ranges_, inputs);
   const int64_t top = captured_length(session, inputs);
   const int64_t length = top > 0 ? padding_->length_of(inputs) : 0;

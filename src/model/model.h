@@ -15,6 +15,7 @@
 
 namespace cotenant {
 
+class CodeModel;
 class Snapshot;
 class TrialSession;
 class TrialWorkers;
@@ -29,6 +30,7 @@ struct OpenOptions {
   // As in SessionOptions. needs_shared_weights(), in model/seating.h, decides the first.
   bool shares_weights = false;
   bool background = false;
+  int planned_streams = 0;
 };
 
 // A snapshot of a model's files, and what loading and trying it showed.
@@ -65,20 +67,29 @@ class Model {
   // The file's outputs that the protocol cannot carry.
   const std::vector<std::string>& dropped_outputs() const { return dropped_outputs_; }
 
-  // Whether requests may be joined along their first axis and their answers split along it.
+  // A model that is code serves through code()->run_each(), which is null for any other.
+  bool runs_code() const { return code_ != nullptr; }
+  const CodeModel* code() const { return code_.get(); }
+
+  // Whether requests may share a batch. Unless the model is code, they are joined along their first
+  // axis and their answers split along it.
   bool batches() const { return joining_.batches(); }
   const Joining& joining() const { return joining_; }
 
   // Whether any inputs are known that it runs on. If not, it can be neither timed nor warmed.
   bool has_sample() const { return has_sample_; }
 
-  // A typical request, repeated to `rows`, as a session takes it.
+  // A typical request, repeated to `rows`, as run_batch() takes it.
   std::vector<Tensor> sample(int rows) const { return batch_of(sample_, rows); }
   const std::vector<Tensor>& sample_request() const { return sample_; }  // As a client sends it.
   std::vector<Tensor> batch_of(const std::vector<Tensor>& row, int rows) const;
 
+  // For timing. It throws as throw_fault() does.
+  RunResult run_batch(const Session& session, const std::vector<Tensor>& batch,
+                      const RunLimits& limits) const;
+
   // As ProfileRow::shape.
-  std::string sample_shape() const { return shape_text(sample_, batches()); }
+  std::string sample_shape() const { return shape_text(sample_, batches_rows()); }
 
   // By rising shape. Empty without a sample.
   const std::vector<TimedSample>& timed_samples() const { return timed_samples_; }
@@ -131,6 +142,11 @@ class Model {
  private:
   void take_snapshot();
   void try_out(TrialSession& trial);
+  void try_code(TrialSession& trial);
+  void find_sample_of_code(TrialSession& trial);
+  Fit fit_of_code(const std::vector<Tensor>& inputs) const;
+  void warm_code(const Session& session, const RunLimits& limits) const;
+  bool batches_rows() const;  // A batch is counted in rows of the first axis, and not in requests.
   void reopen(TrialSession& trial, int fixed_batch);
   void reduce_precision(const std::vector<std::vector<Tensor>>& samples, TrialSession& trial);
   std::optional<int> declared_max_batch_size() const;
@@ -151,6 +167,7 @@ class Model {
   std::string platform_;
   std::string precision_report_;
   Interface interface_;
+  std::shared_ptr<CodeModel> code_;
   std::vector<std::string> output_names_;
   std::vector<std::string> dropped_outputs_;
   std::vector<Tensor> sample_;

@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "model/code_model.h"
 #include "model/profile_cache.h"
 #include "model/seating.h"
 #include "model/slice_timing.h"
@@ -26,6 +27,7 @@ constexpr double kUntimedGuessMs = 0.1;
 constexpr double kUntimedRowCost = 0.7;
 // Of an estimate: how a batch's speed grows with the cores that share it.
 constexpr double kParallelExponent = 0.7;
+constexpr double kUntimedCodeMs = 1;
 constexpr double kMiB = 1 << 20;
 
 // A capture that ends its worker leaves the model to be measured as it will then be served.
@@ -103,8 +105,15 @@ std::vector<ProfileRow> Profiler::labelled(std::vector<ProfileRow> rows, const M
   return rows;
 }
 
-std::vector<ProfileRow> Profiler::obtain(const Model& model, bool serving) {
+// Code may answer a request once and fail on it the next time.
+std::vector<ProfileRow> Profiler::obtain(const Model& model, bool serving) try {
   return again_without_graphs(model, [&] { return obtain_once(model, serving); });
+} catch (const std::runtime_error& error) {
+  const auto* failure = dynamic_cast<const ExecutionError*>(&error);
+  if (!model.runs_code() || (failure != nullptr && failure->fault() != Fault::kModel)) throw;
+  log::warn("{}: it is not profiled, so its cost comes from live traffic: {}", model.name(),
+            error.what());
+  return estimate_code(model, false);
 }
 
 std::vector<ProfileRow> Profiler::obtain_once(const Model& model, bool serving) {
@@ -223,9 +232,50 @@ std::vector<ProfileRow> Profiler::estimate_on_gpu(const Model& model) const {
   return labelled(std::move(rows), model, timer.launch_ms());
 }
 
+// Code may hold its stream without computing, so this goes by the clock: by the quickest of a few
+// runs. It is taken to gain nothing from more cores.
+std::vector<ProfileRow> Profiler::estimate_code(const Model& model, bool may_run) const {
+  const int largest = largest_batch_to_time(model);
+  const std::optional<Duration>& slow_run = model.code()->findings.slow_run;
+  double one_ms = slow_run ? to_ms(*slow_run) : kUntimedCodeMs;
+  std::optional<double> largest_ms;
+  std::string shape;
+  if (may_run && model.has_sample()) {
+    const StreamSlot slot = slots_of(device_, 0, {on_gpu() ? device_.spec.units : 1, 1}).front();
+    const std::shared_ptr<WorkerProcess> worker = workers_.get(model.engine_name(), device_);
+    const std::shared_ptr<Session> session = open_for_timing(model, *worker, slot);
+    const TimedSample& sample =
+        *std::ranges::find_if(model.timed_samples(), &TimedSample::is_typical);
+    const auto least_ms = [&](int rows) {
+      const TimedStream stream{&model, session, slot, {model.batch_of(sample.inputs, rows)}};
+      return std::ranges::min(time_streams({stream}, 2, 50ms).front().front().runs_ms);
+    };
+    shape = sample.shape;
+    one_ms = least_ms(1);
+    if (largest > 1 && one_ms * largest < kLongestEstimatedBatchMs) {
+      largest_ms = std::clamp(least_ms(largest), one_ms, one_ms * largest);
+    }
+  }
+  std::vector<ProfileRow> rows;
+  for (const SliceSize size : sizes_to_profile(device_.spec)) {
+    for (const int batch : {1, largest}) {
+      const double guess_ms = one_ms * (1 + kUntimedRowCost * (batch - 1));
+      rows.push_back(
+          {.shape = shape,
+           .size = size,
+           .batch = batch,
+           .latency_ms = (batch > 1 ? largest_ms.value_or(guess_ms) : one_ms) +
+                         front_process_ms(model, device_, batch, 0),
+           .memory_mib = size.streams * static_cast<double>(model.loaded_bytes()) / kMiB});
+    }
+  }
+  return labelled(std::move(rows), model);
+}
+
 // By the processor time of a few runs of the typical sample on one core, which other work disturbs
 // little. The largest batch is run once, for its time and its memory, unless that would take long.
 std::vector<ProfileRow> Profiler::estimate(const Model& model) const {
+  if (model.runs_code()) return estimate_code(model, true);
   if (on_gpu() && model.has_sample()) return estimate_on_gpu(model);
   double one_ms = kUntimedGuessMs;
   std::optional<double> largest_ms;

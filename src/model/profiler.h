@@ -50,6 +50,7 @@ class Profiler {
                      std::vector<ProfileRow>& rows);
   bool is_worth_own_workers(const Model& model, const SliceTimer& timer) const;
   std::vector<ProfileRow> estimate(const Model& model) const;
+  std::vector<ProfileRow> estimate_code(const Model& model, bool may_run) const;
   std::vector<ProfileRow> estimate_on_gpu(const Model& model) const;
   bool on_gpu() const { return device_.spec.kind == DeviceKind::kCuda; }
   std::vector<ProfileRow> labelled(std::vector<ProfileRow> rows, const Model& model,

@@ -31,12 +31,13 @@ bool needs_shared_weights(const std::vector<StreamSlot>& slots) {
 }
 
 bool is_padded(const Model& model) {
-  return model.has_sample() && model.batches() && model.file().fixed_batch == 0;
+  return model.has_sample() && model.batches() && model.file().fixed_batch == 0 &&
+         !model.runs_code();
 }
 
 GraphUse warm_on_gpu(const Model& model, Session& session, int least_rows, int rows,
                      const RunLimits& limits) {
-  if (!model.has_sample()) return {};
+  if (!model.has_sample() || model.runs_code()) return {};
   const std::vector<TensorSpec>& inputs = model.signature().inputs;
   const int most = !inputs.empty() && inputs[0].most_rows > 0 ? inputs[0].most_rows : INT_MAX;
   std::vector<int> sizes;

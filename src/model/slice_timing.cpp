@@ -66,6 +66,7 @@ SliceTimer::SliceTimer(const Model& model, const DeviceConfig& device, TrialWork
 // A one-core stream has the same neighbours whatever the size of its slice, so those are timed
 // once.
 std::vector<ProfileRow> SliceTimer::measure(SliceSize size, Company company) {
+  if (model_.runs_code() && !on_gpu()) return rows_of(time_one_process(size), size);
   const int all_units = device_.spec.units;
   const bool has_one_core_streams = !on_gpu() && size.streams == size.units;
   if (has_one_core_streams && !one_core_steps_)
@@ -73,6 +74,17 @@ std::vector<ProfileRow> SliceTimer::measure(SliceSize size, Company company) {
   Steps steps = has_one_core_streams ? *one_core_steps_ : time_steps(size, company);
   if (!on_gpu() && size.units < all_units) measure_memory_alone(size, steps);
   return rows_of(steps, size);
+}
+
+// Each stream of a model that is code is a process, which may take long to start and much memory.
+SliceTimer::Steps SliceTimer::time_one_process(SliceSize size) {
+  const int cores = size.units / size.streams;
+  if (!process_steps_.contains(cores)) {
+    process_steps_.emplace(cores, time_steps({cores, 1}, Company::kAlone));
+  }
+  Steps steps = process_steps_.at(cores);
+  for (Step& step : steps) step.memory_mib *= size.streams;
+  return steps;
 }
 
 std::shared_ptr<WorkerProcess> SliceTimer::worker_at(const StreamSlot& slot) const {
@@ -158,7 +170,8 @@ void SliceTimer::add_gpu_neighbours(SliceSize size, double row_ms,
 SliceTimer::Steps SliceTimer::time_steps(SliceSize size, Company company) {
   const std::shared_ptr<WorkerProcess> worker = worker_at(slots_of(device_, 0, size).front());
   auto bytes_before = static_cast<double>(worker->measure_memory(true));
-  std::vector<TimedStream> streams = open_streams(size, !on_gpu());
+  std::vector<TimedStream> streams =
+      open_streams(size, !on_gpu() && company == Company::kNeighbours);
   const std::vector<TimedSample>& samples = model_.timed_samples();
   const size_t typical = std::ranges::find_if(samples, &TimedSample::is_typical) - samples.begin();
   Steps steps;

@@ -21,12 +21,12 @@ bool is_interruption(const std::runtime_error& error);
 
 // Measures one model on slices of one device, by batch size and for each of its timed samples.
 // The rest of the device meanwhile runs the same model: a stream to each core, or on a GPU one or
-// two other slices.
+// two other slices. On cores, a model that is code is timed alone.
 class SliceTimer {
  public:
   SliceTimer(const Model& model, const DeviceConfig& device, TrialWorkers& workers);
 
-  enum class Company { kNeighbours, kAlone };  // Only a GPU's slice is ever alone.
+  enum class Company { kNeighbours, kAlone };
 
   // By rising shape and batch, with no model or device name. Every shape has every batch size.
   std::vector<ProfileRow> measure(SliceSize size, Company company = Company::kNeighbours);
@@ -48,6 +48,7 @@ class SliceTimer {
   using Steps = std::vector<Step>;
 
   std::vector<TimedStream> open_streams(SliceSize size, bool with_neighbours) const;
+  Steps time_one_process(SliceSize size);
   void give_batches(std::vector<TimedStream>& streams, const Step& step) const;
   std::shared_ptr<WorkerProcess> worker_at(const StreamSlot& slot) const;
   Steps time_steps(SliceSize size, Company company);
@@ -66,6 +67,7 @@ class SliceTimer {
   TrialWorkers& workers_;
   std::shared_ptr<WorkerProcess> worker_;  // The one that the device's slices share.
   std::optional<Steps> one_core_steps_;    // With a stream on every core of the device.
+  std::map<int, Steps> process_steps_;     // Of a model that is code, by a stream's cores.
   std::optional<double> launch_ms_;
 };
 

@@ -66,8 +66,7 @@ class Interlude {
 };
 
 RunResult run_batch(const TimedStream& stream, const std::vector<Tensor>& batch) {
-  return stream.session->run_and_wait(batch, stream.model->output_names(),
-                                      timing_limits(*stream.model));
+  return stream.model->run_batch(*stream.session, batch, timing_limits(*stream.model));
 }
 
 // Calls `work` for each stream on a thread of its own, which is where serving would put it.

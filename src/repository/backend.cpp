@@ -13,19 +13,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// A model.py beside another model's file is often what exported it.
+std::vector<EngineManifest> engines_with_code_last() {
+  std::vector<EngineManifest> engines = engine_table();
+  std::ranges::stable_sort(engines, {}, &EngineManifest::runs_code);
+  return engines;
+}
+
 // Ours, and then the others of Triton's.
 const std::vector<Backend>& known_backends() {
   static const std::vector<Backend> known = [] {
     std::vector<Backend> all;
-    for (const EngineManifest& engine : engine_table()) {
-      all.push_back({engine.backend, engine.platform, engine.repository_file, true});
+    for (const EngineManifest& engine : engines_with_code_last()) {
+      all.push_back(
+          {engine.backend, engine.platform, engine.repository_file, true, engine.runs_code});
     }
     all.insert(all.end(), {{"tensorrt", "tensorrt_plan", "model.plan"},
                            {"tensorflow", "tensorflow_savedmodel", "model.savedmodel"},
                            {"tensorflow", "tensorflow_graphdef", "model.graphdef"},
                            {"openvino", "", "model.xml"},
-                           {"dali", "", "model.dali"},
-                           {"python", "", "model.py"}});
+                           {"dali", "", "model.dali"}});
     return all;
   }();
   return known;
@@ -35,7 +42,7 @@ const std::vector<Backend>& known_backends() {
 std::string of_every_engine(std::string EngineManifest::* field, std::string_view conjunction,
                             std::string_view comma = ", ") {
   std::vector<std::string> values;
-  for (const EngineManifest& engine : engine_table()) {
+  for (const EngineManifest& engine : engines_with_code_last()) {
     if (std::ranges::count(values, engine.*field) == 0) values.push_back(engine.*field);
   }
   if (values.size() == 1) return values[0];
@@ -61,7 +68,8 @@ Backend named_backend(const ConfigFile& file, const fs::path& folder) {
            has_file_for(backend, folder, file.message().default_model_filename());
   });
   if (by_name == known.end()) by_name = std::ranges::find(known, name, &Backend::name);
-  if (by_platform == known.end()) {
+  // Triton lets a Python model name any platform.
+  if (by_platform == known.end() || (by_name != known.end() && by_name->runs_code)) {
     return by_name != known.end() ? *by_name : Backend{name.empty() ? platform : name, platform};
   }
   if (!name.empty() && name != by_platform->name) {
@@ -73,6 +81,12 @@ Backend named_backend(const ConfigFile& file, const fs::path& folder) {
 
 [[noreturn]] void refuse_backend(const ConfigFile& file, const Backend& backend) {
   const std::string field = file.message().backend().empty() ? "platform" : "backend";
+  if (backend.name == "python") {
+    file.top().fail(field,
+                    "this is a python model of another back end; for a TritonPythonModel write "
+                    "backend: \"python\", or else give it an `upstream` parameter, the URL of a "
+                    "server that runs it");
+  }
   std::vector<std::string> names;
   for (const EngineManifest& engine : engine_table()) {
     names.insert(names.end(), {engine.backend, engine.platform});
@@ -98,12 +112,20 @@ Backend find_backend(const ConfigFile& file, int64_t version) {
     const bool is_python = message.runtime().ends_with(".py") || own_file.extension() == ".py" ||
                            (backend.name == "pytorch" && entry_exists(folder / "model.py") &&
                             !entry_exists(folder / backend.file));
-    return backend.is_native && is_python ? known_backends().back() : backend;
+    const bool is_foreign = backend.is_native && !backend.runs_code && is_python;
+    return is_foreign ? Backend{"python", "", "model.py"} : backend;
   }
   for (const Backend& backend : known_backends()) {
     if (has_file_for(backend, folder, own_file)) return backend;
   }
   return {};
+}
+
+bool is_python_model(const ConfigFile& file) try {
+  const std::vector<int64_t> versions = stored_versions(file.folder());
+  return find_backend(file, versions.empty() ? 1 : versions.front()).runs_code;
+} catch (const InputError&) {
+  return false;
 }
 
 fs::path find_model_file(const ConfigFile& file, const Backend& backend, int64_t version) {

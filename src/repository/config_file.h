@@ -50,6 +50,7 @@ class ConfigFile {
     return {folder_.parent_path() / model, config_name_, ""};
   }
 
+  bool is_from_request() const { return is_from_request_; }
   const inference::ModelConfig& message() const { return message_; }
   const std::filesystem::path& folder() const { return folder_; }
   std::string name() const { return folder_.filename(); }

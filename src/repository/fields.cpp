@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "config/text_file.h"
+#include "repository/backend.h"
 #include "util/text.h"
 
 namespace cotenant::repository {
@@ -95,9 +96,7 @@ void refuse_special_tensor(const Message& tensor, const MessageLocation& place) 
 
 }  // namespace
 
-Declaration read_declaration(const ConfigFile& file) {
-  const inference::ModelConfig& message = file.message();
-  const MessageLocation top = file.top();
+Declaration read_interface(const inference::ModelConfig& message, const MessageLocation& top) {
   Declaration declaration{.origin = top.of("max_batch_size"),
                           .inputs = read_tensors(message.input(), top, "input"),
                           .outputs = read_tensors(message.output(), top, "output"),
@@ -113,7 +112,15 @@ Declaration read_declaration(const ConfigFile& file) {
   }
   for (int i = 0; i < message.input_size(); ++i) {
     declaration.inputs[i].optional = message.input(i).optional();
+    declaration.inputs[i].is_ragged = message.input(i).allow_ragged_batch();
   }
+  return declaration;
+}
+
+Declaration read_declaration(const ConfigFile& file) {
+  const inference::ModelConfig& message = file.message();
+  Declaration declaration = read_interface(message, file.top());
+  declaration.folder = file.folder();
   for (int i = 0; i < message.output_size(); ++i) {
     if (message.output(i).label_filename().empty()) continue;
     declaration.labels[message.output(i).name()] = read_labels(file, i);
@@ -121,9 +128,7 @@ Declaration read_declaration(const ConfigFile& file) {
   return declaration;
 }
 
-void refuse_changes_of_meaning(const ConfigFile& file, bool is_forwarded) {
-  const inference::ModelConfig& message = file.message();
-  const MessageLocation top = file.top();
+void refuse_other_protocols(const inference::ModelConfig& message, const MessageLocation& top) {
   if (message.has_sequence_batching()) {
     top.fail("sequence_batching", "models that keep state between requests are not supported");
   }
@@ -131,20 +136,30 @@ void refuse_changes_of_meaning(const ConfigFile& file, bool is_forwarded) {
     top.inside("model_transaction_policy")
         .fail("decoupled", "models that answer a request more or less than once are not supported");
   }
+}
+
+void refuse_changes_of_meaning(const ConfigFile& file, bool is_forwarded) {
+  const inference::ModelConfig& message = file.message();
+  const MessageLocation top = file.top();
+  refuse_other_protocols(message, top);
   if (is_forwarded) return;
-  if (!message.batch_input().empty()) top.fail("batch_input", kForwardIt);
-  if (!message.batch_output().empty()) top.fail("batch_output", kForwardIt);
+  // A Python model's requests stay apart, so the fields that say how to join them change nothing.
+  const bool joins = !is_python_model(file);
+  if (joins && !message.batch_input().empty()) top.fail("batch_input", kForwardIt);
+  if (joins && !message.batch_output().empty()) top.fail("batch_output", kForwardIt);
   for (int i = 0; i < message.input_size(); ++i) {
     const MessageLocation place = top.inside("input", i);
     refuse_special_tensor(message.input(i), place);
-    if (message.input(i).allow_ragged_batch()) place.fail("allow_ragged_batch", kForwardIt);
+    if (joins && message.input(i).allow_ragged_batch())
+      place.fail("allow_ragged_batch", kForwardIt);
   }
   for (int i = 0; i < message.output_size(); ++i) {
     refuse_special_tensor(message.output(i), top.inside("output", i));
   }
 }
 
-std::vector<std::string> ignored_tuning(const inference::ModelConfig& message) {
+std::vector<std::string> ignored_tuning(const ConfigFile& file) {
+  const inference::ModelConfig& message = file.message();
   const inference::ModelDynamicBatching& batching = message.dynamic_batching();
   const auto tunes = [](inference::ModelInstanceGroup group) {
     group.clear_name();
@@ -161,7 +176,7 @@ std::vector<std::string> ignored_tuning(const inference::ModelConfig& message) {
       {"preferred_batch_size", !batching.preferred_batch_size().empty()},
       {"max_queue_delay_microseconds", batching.max_queue_delay_microseconds() > 0},
       {"max_inflight_requests", message.ensemble_scheduling().max_inflight_requests() > 0},
-      {"model_warmup", !message.model_warmup().empty()},
+      {"model_warmup", !message.model_warmup().empty() && !is_python_model(file)},
       {"response_cache", message.response_cache().enable()},
       {"cc_model_filenames", !message.cc_model_filenames().empty()},
       {"metric_tags", !message.metric_tags().empty()},

@@ -14,12 +14,18 @@ inline constexpr const char* kForwardIt =
 // Its tensors, labels and batch axis. `platform` and `ignored` are left to the caller.
 Declaration read_declaration(const ConfigFile& file);
 
+// The tensors and the batching of a message that no file holds.
+Declaration read_interface(const inference::ModelConfig& message, const MessageLocation& top);
+
+// Refuses sequence and decoupled models.
+void refuse_other_protocols(const inference::ModelConfig& message, const MessageLocation& top);
+
 // Refuses fields that would change what requests or answers mean. Another server honours most of
 // them for a model that is forwarded.
 void refuse_changes_of_meaning(const ConfigFile& file, bool is_forwarded);
 
 // The fields that only tune Triton.
-std::vector<std::string> ignored_tuning(const inference::ModelConfig& message);
+std::vector<std::string> ignored_tuning(const ConfigFile& file);
 
 // The stored versions that the version policy picks, newest first. Those that it names but are not
 // stored are added to `ignored`.

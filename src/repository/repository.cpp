@@ -14,6 +14,7 @@
 #include "repository/layout.h"
 #include "repository/parameters.h"
 #include "repository/queueing.h"
+#include "repository/requested_code.h"
 #include "util/log.h"
 #include "util/mutex.h"
 
@@ -35,8 +36,9 @@ std::vector<int64_t> versions_of(const ConfigFile& file, bool needs_files,
                                  std::vector<std::string>& ignored) {
   std::vector<int64_t> stored = stored_versions(file.folder());
   if (stored.empty() && needs_files) {
-    throw InputError("{}: there is no version's folder; the model's file belongs in {}",
-                     file.folder().string(), (file.folder() / "1" / "model.onnx").string());
+    throw InputError(
+        "{}: there is no version's folder; the model's file belongs in {}", file.folder().string(),
+        (file.folder() / "1" / (is_python_model(file) ? "model.py" : "model.onnx")).string());
   }
   if (stored.empty()) stored = {1};
   return chosen_versions(file, std::move(stored), ignored);
@@ -81,8 +83,12 @@ std::vector<ModelConfig> define_versions(const ConfigFile& file, Declaration dec
     if (!is_forwarded) {
       model.path = find_model_file(file, backend, version);
       read_execution(file, backend, version, own);
-      // Its weights may be in files of their own.
-      model.fingerprint += stamp_of_files(model.path.parent_path());
+      if (backend.runs_code) {
+        check_requested_code(file, version, model.path);
+      } else {
+        // Its weights may be in files of their own.
+        model.fingerprint += stamp_of_files(model.path.parent_path());
+      }
     }
     own.platform = backend.platform.empty() ? backend.name : backend.platform;
     model.declaration = std::make_shared<const Declaration>(std::move(own));
@@ -115,7 +121,7 @@ class Repository : public ModelSource {
     }
     if (!is_forwarded) checksums_.verify(file);
     Declaration declaration = read_declaration(file);
-    if (!is_forwarded) declaration.ignored = ignored_tuning(file.message());
+    if (!is_forwarded) declaration.ignored = ignored_tuning(file);
 
     Definition definition{name};
     if (is_ensemble(file.message()) && !is_forwarded) {

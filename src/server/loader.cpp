@@ -59,7 +59,7 @@ void add_missing(const std::vector<ProfileRow>& measured, const Curves& given,
 // Whether one's profile is the other's.
 bool run_alike(const Model& a, const Model& b) {
   return a.digest() == b.digest() && a.engine_options() == b.engine_options() &&
-         a.file().precision == b.file().precision &&
+         a.engine_identity() == b.engine_identity() && a.file().precision == b.file().precision &&
          a.file().channels_last == b.file().channels_last && a.batches() == b.batches() &&
          a.uses_graphs() == b.uses_graphs() && what_is_timed(a) == what_is_timed(b);
 }
@@ -132,7 +132,7 @@ ServedVersion Loader::open_model(const ModelConfig& config) {
                           .platform = model->platform(),
                           .signature = model->signature(),
                           .max_batch_size = model->max_batch_size(),
-                          .declaration = config.declaration,
+                          .declaration = model->config().declaration,
                           .digest = model->digest(),
                           .dropped_outputs = model->dropped_outputs(),
                           .is_batched = model->batches(),

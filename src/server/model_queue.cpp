@@ -47,11 +47,12 @@ class ModelQueue : public Queue {
     request.row_bytes /= std::max(fit.rows, 1);
     if (fit.can_join) {
       request.shape = fit.key;
-      request.can_split = !model_->joining().contradicts_owner();
+      request.can_split = !model_->joining().contradicts_owner() && !model_->runs_code();
     } else {
       // A model that never batches has a cap of 1, and is kept in lines only for their estimates.
       request.shape = model_->batches() ? ++loners : static_cast<uint64_t>(fit.row_elements);
     }
+    if (model_->runs_code()) task.options.may_run_directly = false;
     DirectRun direct;
     if (runtime_.submit(request, std::move(task), &direct)) run_directly(runtime_, direct);
   }

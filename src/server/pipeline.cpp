@@ -7,6 +7,7 @@
 #include "config/declaration.h"
 #include "model/checked_inputs.h"
 #include "policy/stages.h"
+#include "server/code_requests.h"
 #include "server/memory_budget.h"
 #include "tensor/scattered.h"
 #include "util/clock.h"
@@ -70,20 +71,29 @@ class Run : public std::enable_shared_from_this<Run> {
     Timings before;  // Along the path that reached it last.
   };
 
-  // `specs` are those of whoever takes it.
-  Tensor fetch(const std::string& name, const TensorSource& source,
-               const std::vector<TensorSpec>& specs) const {
+  // Adds the source's tensor to `taken`, unless its client or its model left it out. `specs` are
+  // those of whoever takes it. Without any, it keeps its shape.
+  void fetch(const std::string& name, const TensorSource& source, std::span<const TensorSpec> specs,
+             std::vector<Tensor>& taken) const {
     const auto& tensors = source.stage < 0 ? task_.inputs : stages_[source.stage].outputs;
-    Tensor tensor = *std::ranges::find(tensors, source.tensor, &Tensor::name);
+    const auto found = std::ranges::find(tensors, source.tensor, &Tensor::name);
+    if (found == tensors.end()) return;
+    Tensor& tensor = taken.emplace_back(*found);
     tensor.name = name;
     const auto spec = std::ranges::find(specs, name, &TensorSpec::name);
-    if (!graph_.adapts_batch_axis || spec == specs.end() || spec->any_rank) return tensor;
+    if (!graph_.adapts_batch_axis || spec == specs.end() || spec->any_rank) return;
     if (tensor.shape.size() + 1 == spec->shape.size()) {
       tensor.shape.insert(tensor.shape.begin(), 1);
     } else if (tensor.shape.size() == spec->shape.size() + 1 && tensor.shape[0] == 1) {
       tensor.shape.erase(tensor.shape.begin());
     }
-    return tensor;
+  }
+
+  // For a step of an ensemble that is a Python model, its declaration. Otherwise null.
+  const Declaration* python_step(int stage) const {
+    const Declaration* declaration = queues_[stage]->declaration();
+    const bool is_python = declaration != nullptr && declaration->platform == "python";
+    return graph_.adapts_batch_axis && is_python ? declaration : nullptr;
   }
 
   void start_stage(int stage) {
@@ -93,17 +103,18 @@ class Run : public std::enable_shared_from_this<Run> {
               .options = task_.options};
     task.options.may_run_directly = false;  // This thread has other stages to start, or a stream.
     for (const auto& [name, source] : graph_.stages[stage].inputs) {
-      const bool is_left_out =
-          source.stage < 0 && std::ranges::count(task_.inputs, source.tensor, &Tensor::name) == 0;
-      if (!is_left_out)
-        task.inputs.push_back(fetch(name, source, queues_[stage]->signature().inputs));
+      fetch(name, source, queues_[stage]->signature().inputs, task.inputs);
     }
     try {
       task.inputs = checked_inputs(std::move(task.inputs), queues_[stage]->signature());
     } catch (const InputError& error) {
       const std::string& model = queues_[stage]->name();
-      return end_stage(stage,
-                       mismatch(graph_, stage, fmt::format("model '{}': {}", model, error.what())));
+      Outcome outcome = mismatch(graph_, stage, fmt::format("model '{}': {}", model, error.what()));
+      // Nothing checks a Python model's outputs before this, and Triton's status for it is 400.
+      for (const int earlier : graph_.spec.stages[stage].after) {
+        if (python_step(earlier) != nullptr) outcome.code = kInvalidArgumentCode;
+      }
+      return end_stage(stage, std::move(outcome));
     } catch (const std::bad_alloc&) {
       return end_stage(stage, out_of_memory(graph_));
     }
@@ -184,12 +195,24 @@ class Run : public std::enable_shared_from_this<Run> {
   }
 
   void answer(Outcome& outcome) const {
+    outcome.parameters.clear();  // They are one stage's.
     if (outcome.status == RequestStatus::kServed) {
-      for (const std::string& name : task_.outputs) {
-        outcome.outputs.push_back(fetch(name, graph_.outputs.at(name), graph_.signature.outputs));
-      }
+      for (const std::string& name : task_.outputs) fetch_output(name, outcome.outputs);
+    } else if (outcome.code != 0 && graph_.adapts_batch_axis) {
+      outcome.message =
+          fmt::format("in ensemble '{}', {}", graph_.spec.whole.name, outcome.message);
     }
     task_.done(std::move(outcome));
+  }
+
+  // As in Triton, a Python model's output keeps the shape that it has, whatever was declared,
+  // unless only one of the model and the ensemble has a batch axis.
+  void fetch_output(const std::string& name, std::vector<Tensor>& outputs) const {
+    const TensorSource& source = graph_.outputs.at(name);
+    std::span<const TensorSpec> specs = graph_.signature.outputs;
+    const Declaration* step = python_step(source.stage);
+    if (step != nullptr && (step->max_batch_size > 0) == (specs.front().most_rows > 0)) specs = {};
+    fetch(name, source, specs, outputs);
   }
 
   const PipelineGraph& graph_;

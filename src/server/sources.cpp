@@ -1,5 +1,7 @@
 #include "server/sources.h"
 
+#include "model/snapshot/code_changes.h"
+#include "model/snapshot/engine_choice.h"
 #include "model/snapshot/snapshot.h"
 #include "server/failures.h"
 #include "util/files.h"
@@ -15,6 +17,7 @@ std::string stamp_of(const Definition& definition) {
     stamp +=
         fmt::format("{}|{}|{}", model.version, model.fingerprint, file_stamp(model.sample_inputs));
     for (const std::filesystem::path& file : files_of(model)) stamp += '|' + file_stamp(file);
+    if (engine_of(model).runs_code) stamp += fmt::format("|{}", code_generation(model));
     stamp += '\n';
   }
   return stamp;

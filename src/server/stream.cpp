@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "model/code_model.h"
 #include "model/seating.h"
+#include "server/code_requests.h"
 #include "server/slice_sessions.h"
 #include "server/split_request.h"
 #include "util/log.h"
@@ -50,7 +52,11 @@ class BatchRun {
     left_.reserve(work_.tasks.size());
     for (size_t i = 0; i < work_.tasks.size(); ++i) left_.push_back(i);
     if (!work_.started) drop_abandoned(kLongWait);
-    if (left_.size() < 2 || !run_joined()) run_singly();
+    if (model_.runs_code()) {
+      if (!left_.empty()) run_each();
+    } else if (left_.size() < 2 || !run_joined()) {
+      run_singly();
+    }
     end_.unanswered = std::move(left_);
     return std::move(end_);
   }
@@ -67,6 +73,7 @@ class BatchRun {
             .is_abandoned = std::move(is_abandoned),
             .min_time_before_kill = at_least(kLongRun),
             .level = work_.batch.level,
+            .is_bulk = work_.batch.requests.front().is_bulk,
             .max_reply_bytes = task(left_.front()).options.max_reply_bytes};
   }
 
@@ -79,10 +86,11 @@ class BatchRun {
     });
   }
 
-  // A batch that overstays may do so because of a request whose client has given up on it.
+  // A batch that overstays may do so because of a request whose client has given up on it. Code
+  // may have side effects, so its other requests are not run again for that.
   bool is_batch_abandoned() const {
     const auto is_gone = [&](size_t index) { return task(index).is_abandoned(); };
-    return clock_now() - work_.batch.started > at_least(kLongRun)
+    return !model_.runs_code() && clock_now() - work_.batch.started > at_least(kLongRun)
                ? std::ranges::any_of(left_, is_gone)
                : std::ranges::all_of(left_, is_gone);
   }
@@ -148,6 +156,33 @@ class BatchRun {
     return true;
   }
 
+  // Code may have side effects, so a request runs again only if its run was cut short.
+  void run_each() {
+    std::vector<Outcome> outcomes;
+    try {
+      std::vector<ModelRequest> requests;
+      requests.reserve(left_.size());
+      for (const size_t index : left_) requests.push_back(request_of(task(index)));
+      for (ModelResponse& response : model_.code()->run_each(
+               session_, std::move(requests),
+               limits([this] { return is_batch_abandoned() || runtime_.cancels_runs(); }))) {
+        outcomes.push_back(outcome_of(std::move(response)));
+      }
+    } catch (const ExecutionError& error) {
+      if (is_cut_short(error, left_.size())) return;
+      outcomes.assign(left_.size(), outcome_of_fault(error));
+    } catch (const std::exception& error) {
+      outcomes.assign(left_.size(), failure(error));
+    }
+    const auto is_served = [](const Outcome& each) {
+      return each.status == RequestStatus::kServed;
+    };
+    end_.succeeded = left_.size() == work_.tasks.size() && std::ranges::all_of(outcomes, is_served);
+    PostBatch replies(kLongestReplyHold);
+    for (size_t i = 0; i < left_.size(); ++i) answer(left_[i], std::move(outcomes[i]), i == 0);
+    left_.clear();
+  }
+
   void run_singly() {
     while (!left_.empty()) {
       const size_t index = left_.front();
@@ -175,9 +210,8 @@ class BatchRun {
                      fmt::format("inputs: model '{}' refused them: {}", model_.name(),
                                  in_clients_terms(alone, error))};
     } catch (const ExecutionError& error) {
-      if (error.fault() == Fault::kTooLarge) return reply_too_large(model_.name(), error.what());
       if (is_cut_short(error, 1)) return std::nullopt;
-      return failure(error, error.fault() == Fault::kTimedOut ? "; max_run_ms sets that" : "");
+      return outcome_of_fault(error);
     } catch (const std::exception& error) {
       return failure(error);
     }
@@ -194,6 +228,11 @@ class BatchRun {
     }
     return fmt::format("in rows {} to {}, run by themselves: {}", part.first_row,
                        part.first_row + part.rows - 1, error.what());
+  }
+
+  Outcome outcome_of_fault(const ExecutionError& error) const {
+    if (error.fault() == Fault::kTooLarge) return reply_too_large(model_.name(), error.what());
+    return failure(error, error.fault() == Fault::kTimedOut ? "; max_run_ms sets that" : "");
   }
 
   Outcome failure(const std::exception& error, const char* advice = "") const {

@@ -209,7 +209,7 @@ def test_check_lists_each_model_as_native_forwarded_or_refused(tmp_path):
         "named": (DOUBLE, 'output { name: "yy" }', "no output 'yy'; did you mean 'y'?"),
         "small": (FIXED, tensors([2]), ":1: max_batch_size: 8 makes"),
         "mixing": (FIXED_MIXING, tensors([2], batch=4), "depends on the others"),
-        "empty": ("", "", "there is no model.onnx, model.pt or model.pt2"),
+        "empty": ("", "", "there is no model.onnx, model.pt, model.pt2 or model.py"),
         "lacking": ("", ensemble(tensors([4]), step("god", "x", "y")), "did you mean 'good'?"),
         "dependent": ("", ensemble(tensors([4]), step("plan", "x", "y")), "'plan' is refused"),
         "old": ("", ensemble(tensors([4]), step("good", "x", "y", 3)), "not serve version 3"),

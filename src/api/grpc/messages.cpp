@@ -11,6 +11,7 @@
 #include "api/grpc/fields.h"
 #include "api/grpc/parsing.h"
 #include "codecs/json_text.h"
+#include "codecs/parameters.h"
 #include "codecs/raw_data.h"
 #include "util/text.h"
 
@@ -104,6 +105,17 @@ void append_field_start(std::string& out, int number, size_t size) {
   out.append(start, google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(size, start + 1));
 }
 
+void write_parameter(const codecs::Parameter& value, InferParameter& out) {
+  if (const auto* flag = std::get_if<bool>(&value)) out.set_bool_param(*flag);
+  if (const auto* number = std::get_if<int64_t>(&value)) out.set_int64_param(*number);
+  if (const auto* real = std::get_if<double>(&value)) out.set_double_param(*real);
+  if (const auto* text = std::get_if<std::string_view>(&value)) out.set_string_param(*text);
+  if (const auto* count = std::get_if<uint64_t>(&value)) {
+    std::in_range<int64_t>(*count) ? out.set_int64_param(static_cast<int64_t>(*count))
+                                   : out.set_uint64_param(*count);
+  }
+}
+
 // perf_analyzer counts a streamed request as over when it sees this.
 void mark_final(ModelInferResponse& reply) {
   (*reply.mutable_parameters())["triton_final_response"].set_bool_param(true);
@@ -185,6 +197,11 @@ Pieces encode_reply(const Description& model, const codecs::ReplyForm& form,
   reply.set_model_name(model.spec.name);
   reply.set_model_version(std::to_string(model.version));
   reply.set_id(form.id.value_or(""));
+  if (!form.parameters.empty()) {
+    codecs::for_each_parameter(form.parameters, [&](std::string_view key, const auto& value) {
+      write_parameter(value, (*reply.mutable_parameters())[std::string(key)]);
+    });
+  }
   if (streamed) mark_final(reply);
   for (const Tensor& tensor : outputs) {
     auto& output = *reply.add_outputs();

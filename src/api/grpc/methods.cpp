@@ -205,6 +205,7 @@ Status refusal_of_method(std::string_view path) {
 }
 
 Status status_of(const Answer& answer) {
+  if (answer.model_code != 0) return {static_cast<StatusCode>(answer.model_code), answer.text};
   switch (answer.code) {
     case Code::kOk:
       return {};

@@ -387,6 +387,8 @@ Reply reply_for(Answer answer) {
       return error_reply(413, answer.text);
     case Code::kFailed:
       return error_reply(500, answer.text);
+    case Code::kUnsupported:
+      return error_reply(501, answer.text);
     default:
       return error_reply(503, answer.text);
   }

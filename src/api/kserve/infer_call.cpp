@@ -28,6 +28,25 @@ Code code_for(RequestStatus status) {
   }
 }
 
+// Triton's HTTP status for each of gRPC's codes that a model can give.
+Code code_for_models(int grpc_code) {
+  constexpr std::pair<int, Code> kCodes[] = {{5, Code::kNotFound},
+                                             {12, Code::kUnsupported},
+                                             {13, Code::kFailed},
+                                             {14, Code::kUnavailable}};
+  const auto* found = std::ranges::find(kCodes, grpc_code, &std::pair<int, Code>::first);
+  return found != std::end(kCodes) ? found->second : Code::kInvalid;
+}
+
+// A model that is code may leave out an output that was asked for.
+void forget_absent_outputs(codecs::ReplyForm& form, const std::vector<Tensor>& outputs) {
+  for (size_t i = form.forms.size(); form.forms.size() > outputs.size() && i-- > 0;) {
+    if (std::ranges::count(outputs, form.outputs[i], &Tensor::name) > 0) continue;
+    form.outputs.erase(form.outputs.begin() + static_cast<ptrdiff_t>(i));
+    form.forms.erase(form.forms.begin() + static_cast<ptrdiff_t>(i));
+  }
+}
+
 size_t bytes_in(const std::vector<Tensor>& tensors) {
   size_t bytes = 0;
   for (const Tensor& tensor : tensors) {
@@ -80,6 +99,7 @@ void InferCall::decode_and_queue(Time deadline) {
                   {.priority = request.priority,
                    .expires = deadline,
                    .parameters = own_parameters_,
+                   .id = form_.id ? std::string_view(*form_.id) : std::string_view(),
                    .timeout = request.timeout,
                    .memory = &memory_,
                    .max_reply_bytes = memory_.budget().largest_holding(),
@@ -95,8 +115,11 @@ void InferCall::respond(Outcome outcome, Receipt receipt) {
     return send_failure({Code::kTooLarge, std::move(outcome.message)}, outcome.status);
   }
   if (outcome.status != RequestStatus::kServed) {
-    return send_failure({code_for(outcome.status), std::move(outcome.message)}, outcome.status);
+    const Code code = outcome.code != 0 ? code_for_models(outcome.code) : code_for(outcome.status);
+    return send_failure({code, std::move(outcome.message), outcome.code}, outcome.status);
   }
+  forget_absent_outputs(form_, outcome.outputs);
+  form_.parameters = std::move(outcome.parameters);
   outcome_ = std::move(outcome);
   size_t cost = encoding_cost(form_, outcome_.outputs);
   for (size_t i = 0; i < form_.forms.size(); ++i) {

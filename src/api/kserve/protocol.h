@@ -24,11 +24,13 @@ enum class Code {
   kExpired,
   kOverBudget,  // The memory budget has no room now.
   kTooLarge,    // It never could have.
+  kUnsupported,
 };
 
 struct Answer {
   Code code = Code::kOk;
-  std::string text;  // With kOk, the reply in the protocol's JSON. Otherwise what went wrong.
+  std::string text;    // With kOk, the reply in the protocol's JSON. Otherwise what went wrong.
+  int model_code = 0;  // gRPC's status code, if the model chose one.
 };
 
 Answer failure_of(const std::exception_ptr& error);

@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "config/declaration.h"
+#include "model/snapshot/code_changes.h"
 #include "model/snapshot/engine_choice.h"
 #include "model/snapshot/onnx_file.h"
 #include "model/snapshot/operator_library.h"
@@ -70,6 +71,26 @@ void read_data(SourceReader& reader, const fs::path& model, const std::string& l
   });
 }
 
+std::string in_hexadecimal(std::string_view bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text;
+  for (const unsigned char byte : bytes) (text += kDigits[byte / 16]) += kDigits[byte % 16];
+  return text;
+}
+
+// As Snapshot::modules().
+std::string read_modules(SourceReader& reader, const ModelConfig& config) {
+  std::string lines;
+  if (!engine_of(config).runs_code) return lines;
+  for (const fs::path& module : owners_files(config).modules) {
+    PrivateFile copy("");
+    naming("module", module, [&] { reader.read(module, &copy); });
+    lines += fmt::format("{} {}\n", in_hexadecimal(module.native()),
+                         in_hexadecimal(try_read_file(copy.path()).value_or("")));
+  }
+  return lines;
+}
+
 // Best first. /tmp is often in memory, where a copy cannot be paged out.
 std::vector<fs::path> temporary_folders() {
   const char* chosen = std::getenv("TMPDIR");
@@ -111,6 +132,7 @@ void Snapshot::take(const ModelConfig& config, const fs::path& folder) {
     libraries_.push_back(
         naming("operator library", library, [&] { return copy_library(reader, library); }));
   }
+  modules_ = read_modules(reader, config);
   reader.check_unchanged();
   digest_ = reader.digest(labels_in(config));
   if (!engine_of(config).reads_onnx) return;
@@ -128,6 +150,7 @@ std::string digest_of(const ModelConfig& config) {
   for (const fs::path& library : libraries_of(config)) {
     naming("operator library", library, [&] { reader.read(library, nullptr); });
   }
+  read_modules(reader, config);
   reader.check_unchanged();
   return reader.digest(labels_in(config));
 }

@@ -13,7 +13,8 @@
 namespace cotenant {
 
 // A private copy of all of a model's files as they were at one moment: its own file, the external
-// data that an ONNX graph names, and its operator libraries. Engines open only the copy.
+// data that an ONNX graph names, its operator libraries, and the modules of a Python model. Engines
+// open only the copy.
 class Snapshot {
  public:
   // Throws InputError, or std::system_error if there is no room for the copy.
@@ -27,6 +28,9 @@ class Snapshot {
 
   const std::vector<std::filesystem::path>& operator_libraries() const { return libraries_; }
 
+  // A line for each module, with its path and its text, both in hexadecimal.
+  const std::string& modules() const { return modules_; }
+
   // The model's identity. It covers the content of every file and label, and no name or time.
   const std::string& digest() const { return digest_; }
 
@@ -38,6 +42,7 @@ class Snapshot {
   std::optional<PrivateFile> model_;
   std::optional<PrivateFile> data_;
   std::vector<std::filesystem::path> libraries_;
+  std::string modules_;
   std::string digest_;
 };
 

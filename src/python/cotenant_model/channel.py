@@ -71,6 +71,8 @@ class Writer:
             self._numbers.append(len(tensors))
             for tensor in tensors:
                 name, data_type = tensor["name"], tensor.get("data_type")
+                if data_type in (None, "TYPE_INVALID"):
+                    raise Refusal(f"{role} '{name}' needs a data type in its configuration")
                 if data_type not in _NUMBER_OF_NAME:
                     raise Refusal(f"{role} '{name}' cannot have the data_type {data_type}")
                 reshape = tensor.get("reshape")

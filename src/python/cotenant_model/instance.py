@@ -12,6 +12,7 @@ from typing import Any
 import triton_python_backend_utils
 from cotenant_model import configuration, loading
 from cotenant_model.messages import Opening, Refusal, Request, Response, Server
+from cotenant_model.muting import MutableServer
 from cotenant_model.replies import BadReturn, failure, replies, sent_reply
 from triton_python_backend_utils import ModelConfig, _host
 from triton_python_backend_utils._errors import text_of
@@ -32,7 +33,8 @@ def _summary(error: BaseException) -> str:
 class Instance:
     def __init__(self, opening: Opening, server: Server) -> None:
         """Raises Refusal."""
-        self._server = server
+        self._trial = MutableServer(server) if "made_up_inputs" in opening.context else None
+        self._server = server = self._trial or server
         self._source = Path(opening.source).absolute()
         self._loop: Any = None
         triton_folder = loading.triton_folder_of(opening)
@@ -64,6 +66,12 @@ class Instance:
             raise Refusal(self._reason(step, error)) from None
 
     def execute(self, requests: list[Request]) -> list[Response]:
+        if self._trial is None:
+            return self._execute(requests)
+        with self._trial.muted():
+            return self._execute(requests)
+
+    def _execute(self, requests: list[Request]) -> list[Response]:
         given = [from_client(request, self._outputs) for request in requests]
         _host.executing = True
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from cotenant_model import own_files
 from cotenant_model.messages import Opening
 
 
@@ -49,8 +50,8 @@ def _register(name: str, file: Path, folders: list[str] | None = None) -> Module
     return sys.modules[name]
 
 
-def _run(module: ModuleType, code: Path) -> None:
-    exec(compile(code.read_bytes(), str(module.__file__), "exec", dont_inherit=True), vars(module))
+def _run(module: ModuleType, code: bytes) -> None:
+    exec(compile(code, str(module.__file__), "exec", dont_inherit=True), vars(module))
 
 
 def import_model(opening: Opening) -> ModuleType:
@@ -60,11 +61,12 @@ def import_model(opening: Opening) -> ModuleType:
     _write_no_bytecode_under(triton_folder or source.parent)
     sys.path += [str(folder) for folder in (source.parent, triton_folder) if folder]
 
+    copies = own_files.install(opening)
     start = source.parent / "__init__.py"
     package = _register(source.parent.name if triton_folder else "1", start, [str(source.parent)])
-    if triton_folder and start.is_file():
-        _run(package, start)
+    if triton_folder and (str(start) in copies or start.is_file()):
+        _run(package, copies[str(start)] if str(start) in copies else start.read_bytes())
     name = f"{package.__name__}.{source.stem.replace('.', '_')}"
     if name not in sys.modules:
-        _run(_register(name, source), Path(opening.code_path))
+        _run(_register(name, source), Path(opening.code_path).read_bytes())
     return sys.modules[name]

@@ -190,9 +190,9 @@ TEST_F(Repository, AnErrorNamesTheLineAndTheField) {
       {"\nsequence_batching { oldest { } }", ":2: sequence_batching: "},
       {"model_transaction_policy {\n decoupled: true }", ":2: decoupled: "},
       {"input { name: 'x'\n allow_ragged_batch: true }", ":2: allow_ragged_batch: "},
-      {"\nplatform: 'tensorrt_plan'", ":2: platform: cotenant runs ONNX, TorchScript and PT2"},
+      {"\nplatform: 'tensorrt_plan'", ":2: platform: cotenant runs ONNX, TorchScript, PT2 and"},
       {"backend: 'onnxruntme'", ":1: backend: unknown value 'onnxruntme'; did you mean"},
-      {"platform: 'onnxruntime_onnx'\nbackend: 'python'", ":2: backend: 'python' does not go"},
+      {"platform: 'onnxruntime_onnx'\nbackend: 'pytorch'", ":2: backend: 'pytorch' does not go"},
       {"\nversion_policy { specific { versions: 4 } }", ":2: version_policy: it picks none"}};
   for (const auto& [text, said] : cases)
     EXPECT_THAT(refusal(text), HasSubstr("config.pbtxt" + said));
@@ -234,10 +234,11 @@ TEST_F(Repository, FindsTheModelsFile) {
   folder.write("m/3/model.pt", "");
   EXPECT_EQ(model("").declaration->platform, "pytorch_libtorch");
   folder.write("m/4/resnet.onnx", "");
-  EXPECT_THAT(refusal(""),
-              HasSubstr("no model.onnx, model.pt or model.pt2; the folder holds resnet.onnx"));
+  EXPECT_THAT(
+      refusal(""),
+      HasSubstr("no model.onnx, model.pt, model.pt2 or model.py; the folder holds resnet.onnx"));
   folder.write("m/5/model.py", "");
-  EXPECT_THAT(refusal(""), HasSubstr("this is a python model; give it an `upstream`"));
+  EXPECT_EQ(model("").declaration->platform, "python");
   EXPECT_EQ(model(parameter("upstream", "localhost:9")).upstream, "localhost:9");
 
   folder.write(".git/HEAD", "");
