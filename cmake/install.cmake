@@ -6,6 +6,9 @@ find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 file(REAL_PATH ${ONNXRUNTIME_LIBRARY} onnxruntime_file)
 cmake_path(GET onnxruntime_file PARENT_PATH environment_libraries)
 
+# Without this, CMake 4.3 and later warn of each library whose search path ends in a slash.
+install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()")
+
 get_target_property(products product MANUALLY_ADDED_DEPENDENCIES)
 foreach(target IN LISTS products)
   get_target_property(type ${target} TYPE)
@@ -41,7 +44,7 @@ endforeach()
 # ONNX Runtime is opened by name while running, so no linker records that it is needed.
 add_library(onnxruntime SHARED IMPORTED)
 set_target_properties(onnxruntime PROPERTIES
-  IMPORTED_LOCATION ${onnxruntime_file}
+  IMPORTED_LOCATION ${environment_libraries}/libonnxruntime.so.1
   IMPORTED_SONAME libonnxruntime.so.1)
 install(IMPORTED_RUNTIME_ARTIFACTS onnxruntime
   RUNTIME_DEPENDENCY_SET loaded

@@ -10,10 +10,11 @@ RUN --mount=type=cache,target=/source/.deps \
     COTENANT_CUDA=$CUDA COTENANT_PYTHON=none ./dev install /opt/cotenant
 
 # The installation has every library but glibc. NVIDIA's container runtime adds the driver and MPS.
-FROM debian:bookworm-slim
+FROM python:3.12-slim-bookworm
+# What Python and hub models import.
+ARG PACKAGES=numpy
+RUN pip install --no-cache-dir $PACKAGES
 COPY --from=build /opt/cotenant /opt/cotenant
-# The certificate authorities, for an https:// upstream.
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 ENV PATH=/opt/cotenant/bin:$PATH \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     COTENANT_CACHE=/tmp/cache

@@ -6,11 +6,8 @@ make_gpu_bundle() {
   local archive=build/$name.tar.gz folder=build/bundle/$name
   rm -rf build/bundle "$archive"
   # The harness looks for the program in build/bin. The plug-in is built on that host.
-  COTENANT_PYTHON=none build product
+  compile product
   install_core "$ROOT/$folder/build"
-  # The debugging information of this one library is an eighth of what the archive may have.
-  in_environment build x86_64-conda-linux-gnu-strip --strip-debug \
-    "$folder"/build/lib/cotenant/libstdc++.so.6.*
   cp --parents gpu_check/*.py gpu_check/pytorch/*.py harness/*.py "$folder/"
   cp gpu_check/check.sh "$folder/check"
   cp docs/guides/gpu-check.md "$folder/README.md"

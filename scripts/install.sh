@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# ./dev install and ./dev package.
+# ./dev install, ./dev wheel and ./dev package.
 
 # Puts the libraries that standard input lists into the folder $1, as hard links where the file
 # system allows. Two names of one library stay one file, or it would be loaded twice.
@@ -31,14 +31,26 @@ install_torch_engine() {
   { read -r libraries && read -r operators; } <build/torch/libraries.txt
   rm -rf "$folder/torch"
   install -m 755 "$plugin" "$folder/"
-  if [[ $libraries == "$(realpath -m "$DEPS/python")"/* || $libraries == "$ROOT"/* ]]; then
+  if [[ $libraries == "$(realpath -m "$DEPS/python")"/* ]]; then
     copy_torch_libraries "$libraries" "$operators" "$folder/torch"
+    {
+      libraries_in "$folder/torch"
+      if [[ -f $operators ]]; then realpath --relative-to="$DEPS/python" "$operators"; fi
+    } | install_licenses python "$1"
+  elif [[ $libraries == "$ROOT"/* ]]; then
+    copy_torch_libraries "$libraries" "$operators" "$folder/torch"
+    install_torch_wheel_licenses "$libraries/../.." "$1"
   fi
 }
 
 # All but the large libraries of PyTorch and CUDA.
 install_core() {
   in_environment build cmake --install build --prefix "$1" >/dev/null
+  # These come with debugging information, which is most of their size.
+  in_environment build x86_64-conda-linux-gnu-strip --strip-debug \
+    "$1"/lib/cotenant/lib{stdc++.so.6,jemalloc.so.2,gcc_s.so.1}
+  rm -rf "${1:?}/$LICENSES"
+  { libraries_in "$1/lib/cotenant" && build_inputs; } | install_licenses build "$1"
 }
 
 # Asked before the build, which takes minutes.
@@ -57,13 +69,24 @@ install_under() {
   if [[ -d build/lib/cotenant/cuda ]]; then
     rm -rf "$1/lib/cotenant/cuda"
     printf '%s\n' build/lib/cotenant/cuda/lib*.so* | copy_libraries "$1/lib/cotenant/cuda"
+    libraries_in "$1/lib/cotenant/cuda" | install_licenses cuda "$1"
   fi
   echo "dev: installed $1/bin/cotenant" >&2
 }
 
+build_wheel() {
+  local staged=$ROOT/build/wheel-files
+  compile product
+  need_environment package
+  rm -rf build/wheel "$staged"
+  install_core "$staged"
+  in_environment package python packaging/pip/wheel_file.py "$staged" build/wheel
+  rm -rf "$staged"
+}
+
 build_package() {
   local version
-  COTENANT_PYTHON=none build product
+  compile product
   need_environment package
   version=$(build/bin/cotenant --version)
   # The index would keep the size and checksum of an earlier package of the same name.

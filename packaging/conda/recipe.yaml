@@ -14,7 +14,7 @@ build:
       COTENANT_DEPS="${{ env.get("COTENANT_DEPS", default="") }}" COTENANT_PYTHON=none
       COTENANT_CUDA="${{ env.get("COTENANT_CUDA", default="") }}"
       "${{ env.get("COTENANT_CHECKOUT") }}/dev" install "$PREFIX"
-    - cp "$PREFIX/share/doc/cotenant/LICENSE" .
+    - cp -R "$PREFIX"/share/doc/cotenant/{LICENSE,licenses} .
   dynamic_linking:
     binary_relocation: false
   prefix_detection:
@@ -33,4 +33,4 @@ tests:
 about:
   summary: Serves models within their SLOs, and gives what is left to training
   license: Apache-2.0
-  license_file: LICENSE
+  license_file: [LICENSE, licenses/]

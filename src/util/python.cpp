@@ -8,7 +8,10 @@ namespace cotenant {
 
 std::string python_program() {
   const char* chosen = std::getenv("COTENANT_PYTHON");
-  return chosen != nullptr && *chosen != '\0' ? chosen : "python3";
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  const std::filesystem::path from_wheel = program_folder() / "cotenant-python";
+  std::error_code unreadable;
+  return std::filesystem::exists(from_wheel, unreadable) ? from_wheel.string() : "python3";
 }
 
 std::filesystem::path python_packages() {

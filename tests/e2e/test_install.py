@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from harness import product
+from harness.licenses import unlicensed
 from harness.product import ROOT, Server, cotenant
 
 BARE = {"PATH": "/usr/bin:/bin"}
@@ -58,6 +59,14 @@ def test_it_serves_beside_a_job_with_nothing_of_the_checkout(
 def test_everything_that_is_built_is_installed(prefix):
     for folder in ("bin", "lib/cotenant"):
         assert set(os.listdir(ROOT / "build" / folder)) <= set(os.listdir(prefix / folder))
+    sources = ROOT / "src/python"
+    for file in sources.rglob("*.py"):
+        assert (prefix / "lib/cotenant/python" / file.relative_to(sources)).is_file()
+
+
+def test_it_has_the_licence_of_all_that_it_bundles(prefix, tmp_path):
+    assert unlicensed(prefix) == []
+    assert {"libcurl.so.4", "CLI/CLI.hpp"} < set(unlicensed(prefix, licenses=tmp_path))
 
 
 @pytest.mark.parametrize(

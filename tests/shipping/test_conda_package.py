@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from harness import product
+from harness.licenses import unlicensed
 from harness.product import ROOT, Server, wait_until
 
 BARE = {"PATH": "/usr/bin:/bin"}
@@ -15,8 +16,9 @@ DOUBLE = """<ir_version: 8, opset_import: ["": 17]>
 
 
 def test_the_package_serves_a_model_beside_a_job(tmp_path, monkeypatch):
-    for _ in range(2):  # The second replaces a package of the same name.
-        subprocess.run([ROOT / "dev", "package"], check=True)
+    # The second replaces a package of the same name, which need not be tested.
+    subprocess.run([ROOT / "dev", "package", "--test", "skip"], check=True)
+    subprocess.run([ROOT / "dev", "package"], check=True)
     environment = tmp_path / "environment"
     create = 'ROOT=$1; source "$1/scripts/environments.sh"; create_environment "$2" "$3"'
     package = f"file://{ROOT}/build/conda::cotenant"
@@ -28,6 +30,9 @@ def test_the_package_serves_a_model_beside_a_job(tmp_path, monkeypatch):
     assert [file.name.split("-")[0] for file in environment.glob("conda-meta/*.json")] == [
         "cotenant"
     ]
+    assert unlicensed(environment) == []
+    assert (environment / "lib/cotenant/engine-python.so").is_file()
+    assert (environment / "lib/cotenant/python/cotenant_model/__main__.py").is_file()
     unit = (environment / "lib/systemd/system/cotenant.service").read_text()
     assert f'"{environment}/bin/cotenant"' in unit
 

@@ -13,6 +13,7 @@ import pytest
 
 from gpu_check.curve import read_curves
 from gpu_check.parts import PARTS
+from harness.licenses import unlicensed
 from harness.product import ROOT, cotenant_json
 
 
@@ -65,6 +66,10 @@ def unpacked(archive, folder):
     with tarfile.open(archive) as packed:
         packed.extractall(folder, filter="data")
     return folder
+
+
+def test_the_archive_has_the_licence_of_all_that_it_bundles(check):
+    assert unlicensed(check.folder / "cotenant-gpu-check/build") == []
 
 
 def test_cpu_mode_runs_every_part_and_prints_every_figure(check, whole_run, tmp_path):

@@ -8,6 +8,7 @@
 
 #include "device/cuda/fault_watch.h"
 #include "util/log_sink.h"
+#include "util/python.h"
 #include "worker/host/control_loop.h"
 #include "worker/host/isolation.h"
 #include "worker/host/notices.h"
@@ -62,6 +63,8 @@ int worker_main(const std::vector<std::string>& arguments) {
   try {
     isolate_from_server(!uuid.empty(), arguments[3] == "background");
     set_openmp_defaults();
+    // For the LibTorch plug-in, which is built apart from util/.
+    ::setenv("COTENANT_PYTHON", python_program().c_str(), 1);
     work(arguments[1], uuid);
   } catch (const std::exception&) {
     ipc::Failure failure = current_failure();
