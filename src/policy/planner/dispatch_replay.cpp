@@ -175,7 +175,7 @@ class DispatchReplay {
     }
     spare_ = {};
     const Source& source = sources_[batch.model];
-    double ms = source.lane.costs->times().mean_ms(batch.rows, batch.requests.front().size);
+    double ms = source.lane.costs->times().mean_ms(batch.rows, mean_size(batch));
     if (batch.model == flooder_) flood_ms_ = std::max(flood_ms_, ms);
     if (source.sigma > 0) ms *= std::exp(source.sigma * (random_.normal() - source.sigma / 2));
     Stream& stream = streams_[batch.stream];

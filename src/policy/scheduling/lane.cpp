@@ -37,7 +37,26 @@ void insert_by_deadline(std::deque<Request>& queue, const Request& request) {
   }
 }
 
+// Adds rows of one size to a count of rows and their mean size, or takes them away. The mean of
+// equal sizes stays exact.
+template <typename Rows>
+void count_rows(Rows& sum, int rows, double size) {
+  const bool was_empty = sum.rows == 0;
+  sum.rows += rows;
+  if (was_empty) {
+    sum.size = size;
+  } else if (sum.rows > 0 && size != sum.size) {
+    sum.size += (size - sum.size) * rows / sum.rows;
+  }
+}
+
 }  // namespace
+
+double mean_size(const Batch& batch) {
+  RequestKind all{.rows = 0};
+  for (const Request& request : batch.requests) count_rows(all, request.rows, request.size);
+  return all.size;
+}
 
 Lane::Lane(const ModelSpec& spec, int cap, int usual_rows, int streams, const Estimator& estimator)
     : cap_(cap),
@@ -65,8 +84,7 @@ void Lane::add(Request request) {
   next_timeout_ = std::min({next_timeout_, request.expires, request.delayed_at});
   line->rank = request.rank;
   line->shape = request.shape;
-  line->size = request.size;
-  line->rows += request.rows;
+  count_rows(*line, request.rows, request.size);
   ++waiting_;
 
   if (late_policy_ == Late::kServe && (request.is_bulk || is_too_large(request))) {
@@ -112,7 +130,7 @@ void Lane::remove(uint64_t id) {
 Request Lane::pop(Line& line, std::deque<Request>& queue) {
   const Request request = queue.front();
   queue.pop_front();
-  line.rows -= request.rows;
+  count_rows(line, -request.rows, request.size);
   --waiting_;
   if (&queue == &line.late) --late_;
   return request;
@@ -190,8 +208,9 @@ void Lane::drop_expired(Line& line, std::deque<Request>& queue, Time now,
 void Lane::sweep(Time now, bool idle, std::vector<Dropped>& dropped) {
   if (now >= next_timeout_) apply_timeouts(now, dropped);
   for (Line& line : lines_) {
-    while (!line.timely.empty() &&
-           now + predict(line.timely.front().rows, line.size) > line.timely.front().deadline) {
+    while (!line.timely.empty()) {
+      const Request& first = line.timely.front();
+      if (now + predict(first.rows, first.size) <= first.deadline) break;
       give_up(line);
     }
     drop_expired(line, line.late, now, dropped);
@@ -283,22 +302,18 @@ bool Lane::is_bulk_next() const {
   return line.timely.empty() && line.late.front().is_bulk;
 }
 
-// The rows of the largest batch that starts at timely[first] and ends by `end_by`.
-int Lane::rows_that_fit(const Line& line, size_t first, Time now, Time end_by,
-                        size_t* count) const {
-  int rows = 0;
-  int best_rows = 0;
-  *count = 0;
+// The largest batch that starts at timely[first] and ends by `end_by`.
+Lane::Span Lane::span_that_fits(const Line& line, size_t first, Time now, Time end_by) const {
+  Span span;
+  Span best;
   for (size_t i = first; i < line.timely.size(); ++i) {
-    rows += line.timely[i].rows;
-    if (i > first && rows > cap_) break;
+    ++span.requests;
+    count_rows(span, line.timely[i].rows, line.timely[i].size);
+    if (i > first && span.rows > cap_) break;
     // Measured curves have dips, so a larger batch may fit where a smaller one did not.
-    if (i == first || now + cautious_time(rows, line.size) <= end_by) {
-      best_rows = rows;
-      *count = i - first + 1;
-    }
+    if (i == first || now + cautious_time(span.rows, span.size) <= end_by) best = span;
   }
-  return best_rows;
+  return best;
 }
 
 // A backlog's first requests may leave time only for a small batch. Where small batches are
@@ -306,22 +321,22 @@ int Lane::rows_that_fit(const Line& line, size_t first, Time now, Time end_by,
 // many to give up so that a full batch can run.
 size_t Lane::hopeless_heads(const Line& line, Time now, Time end_by) const {
   const auto& queue = line.timely;
-  size_t small_count = 0;
-  size_t count = 0;
-  const int small = rows_that_fit(line, 0, now, std::min(end_by, queue[0].deadline), &small_count);
-  if (small_count == queue.size()) return 0;
-  const int full = rows_that_fit(line, 0, now, end_by, &count);
-  const Duration small_time = predict(small, line.size);
-  const Duration full_time = predict(full, line.size);
-  if (small * to_ms(full_time) >= kEfficientEnough * full * to_ms(small_time)) return 0;
+  const auto time_of = [&](const Span& span) { return predict(span.rows, span.size); };
+  const Span small = span_that_fits(line, 0, now, std::min(end_by, queue[0].deadline));
+  if (small.requests == queue.size()) return 0;
+  const Span full = span_that_fits(line, 0, now, end_by);
+  const double small_work = small.rows * (small.size / full.size);
+  if (small_work * to_ms(time_of(full)) >= kEfficientEnough * full.rows * to_ms(time_of(small))) {
+    return 0;
+  }
 
-  const int next = rows_that_fit(line, small_count, now, kNever, &count);
-  if (now + small_time + predict(next, line.size) <= queue[small_count].deadline) return 0;
+  const Span next = span_that_fits(line, small.requests, now, kNever);
+  if (now + time_of(small) + time_of(next) <= queue[small.requests].deadline) return 0;
 
   for (size_t first = 1; first < queue.size(); ++first) {
-    const int rows = rows_that_fit(line, first, now, end_by, &count);
-    if (now + predict(rows, line.size) <= queue[first].deadline) {
-      return count > small_count ? first : 0;
+    const Span span = span_that_fits(line, first, now, end_by);
+    if (now + time_of(span) <= queue[first].deadline) {
+      return span.requests > small.requests ? first : 0;
     }
   }
   return 0;
@@ -366,7 +381,7 @@ void Lane::cut_piece(Line& line, Request& request, int rows, Time now, Batch& ba
   request.last_cut = now;
   request.expires = request.delayed_at = kNever;
   request.rows -= rows;
-  line.rows -= rows;
+  count_rows(line, -rows, request.size);
   Request& piece = batch.requests.emplace_back(request);
   piece.id = kPieceId | batch.id;
   piece.rows = batch.rows = rows;
@@ -384,16 +399,16 @@ void Lane::join_requests(Line& line, Time now, Time end_by, Batch& batch) {
     take_from(line.late);
   } else {
     end_by = std::min(end_by, line.timely.front().deadline);
-    size_t count = 0;
-    rows_that_fit(line, 0, now, end_by, &count);
+    size_t count = span_that_fits(line, 0, now, end_by).requests;
     while (count-- > 0) take_from(line.timely);
   }
+  Span span{.rows = batch.rows, .size = mean_size(batch)};
   // Late requests ride along where that delays nobody who can still make it.
   while (late_policy_ == Late::kServe && line.timely.empty() && !line.late.empty()) {
     const Request& next = line.late.front();
-    const int rows = batch.rows + next.rows;
-    if (rows > cap_ || next.is_bulk != batch.requests.front().is_bulk ||
-        now + cautious_time(rows, line.size) > end_by) {
+    count_rows(span, next.rows, next.size);
+    if (span.rows > cap_ || next.is_bulk != batch.requests.front().is_bulk ||
+        now + cautious_time(span.rows, span.size) > end_by) {
       break;
     }
     take_from(line.late);
@@ -413,10 +428,13 @@ void Lane::take(Time now, const Room& room, Batch& batch) {
   if (const int rows = piece_rows(first, is_late, now, room); rows < first.rows) {
     cut_piece(line, first, rows, now, batch);
   } else {
-    join_requests(line, now, room.end_by, batch);
+    // The cap was planned for the profiled sizes. As many larger rows would keep the others
+    // waiting.
+    const bool is_outsize = first.size > 1 && slo_ != kNever;
+    join_requests(line, now, std::min(room.end_by, is_outsize ? now + slo_ / 2 : kNever), batch);
   }
   batch.started = now;
-  batch.expected = predict(batch.rows, line.size);
+  batch.expected = predict(batch.rows, mean_size(batch));
   prune();
 }
 

@@ -9,6 +9,9 @@
 
 namespace cotenant {
 
+// The mean Request::size of a batch's rows.
+double mean_size(const Batch& batch);
+
 // One model's waiting requests on one slice, and the choice of which of them form its next batch.
 // Requests queue by rank, shape and deadline. Those that can no longer make it go behind those that
 // can, and so do bulk ones, which are too large for the SLO.
@@ -62,14 +65,21 @@ class Lane {
   void note_preemption(Duration preempted, Duration took);
 
  private:
-  // The requests of one rank and shape.
+  // The requests of one rank and shape. Their sizes may differ, as those of texts do.
   struct Line {
     uint32_t rank = 0;
     uint64_t shape = 0;
-    double size = 1;
+    double size = 1;  // The mean of its rows.
     std::deque<Request> timely;
     std::deque<Request> late;
     int rows = 0;
+  };
+
+  // Requests that follow each other in a line, as one batch.
+  struct Span {
+    size_t requests = 0;
+    int rows = 0;
+    double size = 1;
   };
 
   size_t next_line() const;
@@ -83,7 +93,7 @@ class Lane {
                     std::vector<Dropped>& dropped);
   Duration time_for(int rows, double size) const;
   bool is_overbooked(const Line& line, Time now) const;
-  int rows_that_fit(const Line& line, size_t first, Time now, Time end_by, size_t* count) const;
+  Span span_that_fits(const Line& line, size_t first, Time now, Time end_by) const;
   size_t hopeless_heads(const Line& line, Time now, Time end_by) const;
   void apply_timeouts(Time now, std::vector<Dropped>& dropped);
   void give_up(Line& line);

@@ -259,7 +259,7 @@ void Scheduler::learn_from(const Batch& batch, Duration took, bool was_suspended
   const std::vector<Route>& routes = models_[batch.model]->routes;
   const auto route = std::ranges::find(routes, batch.slice, &Route::slice);
   if (route != routes.end() && to_ms(beside_jobs) <= kAlone * to_ms(took)) {
-    route->estimator->learn(batch.rows, batch.requests.front().size, took);
+    route->estimator->learn(batch.rows, mean_size(batch), took);
   }
   if (!was_suspended) {
     governor.on_batch(

@@ -249,7 +249,7 @@ void Simulator::start_batches(int slice) {
 }
 
 Device::Work Simulator::work_of(const Batch& batch, const Costs& costs) {
-  const double size = batch.requests.front().size;
+  const double size = mean_size(batch);
   const int cap = static_cast<int>(costs.by_rows.size()) - 1;
   Device::Work work = costs.by_rows[std::min(batch.rows, cap)];
   if (size != 1 || batch.rows > cap) set_time(work, costs, batch.rows, size);

@@ -27,5 +27,29 @@ TEST(Shapes, ARareShapeIsNotStarvedByOneThatAlwaysFillsABatch) {
   }
 }
 
+TEST(Shapes, ABatchOfUnequalSizesIsTimedByItsMeanRow) {
+  Rig rig;
+  const int model = rig.add({.slo_ms = 100}, 8, 2, 2);
+  for (const double size : {1.0, 1.0, 0.75, 0.25}) rig.submit(model, {.size = size});
+  const Batch batch = rig.run_batch();
+  EXPECT_EQ(batch.rows, 4);
+  EXPECT_NEAR(to_ms(batch.expected), 6, 0.01);
+}
+
+TEST(Shapes, ASmallLastRequestDoesNotHideThatTheBatchWouldBeLate) {
+  Rig rig;
+  const int model = rig.add({.slo_ms = 21}, 8, 5, 5);
+  for (int i = 0; i < 7; ++i) rig.submit(model, {.size = 1});
+  rig.submit(model, {.size = 0.1});
+  EXPECT_EQ(rig.run_batch().rows, 4);
+}
+
+TEST(Shapes, ABacklogOfOutsizeRequestsLeavesSmallOnesOnTime) {
+  Rig rig;
+  const int model = rig.add({.slo_ms = 50}, 16, 2, 2);
+  for (int i = 0; i < 64; ++i) rig.submit(model, {.shape = 2, .size = 8});
+  for (int round = 0; round < 20; ++round) EXPECT_LE(rig.run_batch().expected, 25ms);
+}
+
 }  // namespace
 }  // namespace cotenant::testing
