@@ -38,12 +38,21 @@ SessionInfo OpenModels::open(const ipc::OpenRequest& request, std::vector<Descri
                    .engine_identity = engine_.identity(),
                    .is_warm = shared->warm_rows >= 0,
                    .completed_config = session.completed_config()};
+  const auto opened = std::make_shared<Open>();
+  opened->shared = shared;
+  if (!request.file.preparation.empty()) {
+    opened->prepared.emplace(session, request.file, request.slot, request.planned_streams);
+    info.signature.inputs = {opened->prepared->input()};
+    info.index_ranges.clear();
+    info.examples.clear();
+    info.is_warm = info.is_warm && session.uses_gpu();  // Its interpreter may be new.
+  }
   const MutexLock lock(mutex_);
-  sessions_[request.session] = shared;
+  sessions_[request.session] = opened;
   return info;
 }
 
-std::shared_ptr<OpenModels::Shared> OpenModels::find(uint64_t session) {
+std::shared_ptr<OpenModels::Open> OpenModels::find(uint64_t session) {
   const MutexLock lock(mutex_);
   const auto found = sessions_.find(session);
   if (found == sessions_.end()) throw ExecutionError(Fault::kMachine, "its session is closed");
@@ -51,15 +60,18 @@ std::shared_ptr<OpenModels::Shared> OpenModels::find(uint64_t session) {
 }
 
 ipc::RunReply OpenModels::run(const ipc::RunRequest& request, const std::stop_token& stop) {
-  const auto& [header, outputs, inputs] = request;
-  const std::shared_ptr<Shared> shared = find(header.session);
+  const auto& [header, outputs, given] = request;
+  const std::shared_ptr<Open> opened = find(header.session);
+  const auto& [shared, prepared] = *opened;
   EngineSession& session = *shared->session;
   if (header.kind <= ipc::RunKind::kTimedRun) {
     const RunScope scope(header.level, header.kind == ipc::RunKind::kTimedRun);
     RunReport report;
-    return {session.run(inputs, outputs, stop, &report), scope.cpu_time(), report.launch_time,
-            report.was_replayed};
+    return {prepared ? prepared->run(given, outputs, stop, &report)
+                     : session.run(given, outputs, stop, &report),
+            scope.cpu_time(), report.launch_time, report.was_replayed};
   }
+  const std::vector<Tensor> inputs = prepared ? prepared->network_inputs(given, stop) : given;
   if (!session.uses_gpu()) {
     session.run(inputs, outputs, stop);
   } else if (header.kind == ipc::RunKind::kWarmPadded) {
@@ -73,17 +85,18 @@ ipc::RunReply OpenModels::run(const ipc::RunRequest& request, const std::stop_to
 
 ipc::EachReply OpenModels::run_each(const ipc::EachRequest& request, const std::stop_token& stop) {
   const RunScope scope(request.header.level, false);
-  return {find(request.header.session)->session->run_each(request.requests, stop)};
+  return {find(request.header.session)->shared->session->run_each(request.requests, stop)};
 }
 
 GraphUse OpenModels::capture(const ipc::CaptureRequest& request) {
   const EngineSession::Captured made =
-      find(request.session)->session->capture(request.inputs, request.check, request.outputs);
+      find(request.session)
+          ->shared->session->capture(request.inputs, request.check, request.outputs);
   return {1, made.obstacle.empty() ? 1 : 0, made.obstacle, made.eager_launch_time};
 }
 
 ProofResult OpenModels::prove_rows(const ipc::ProofRequest& request) {
-  return find(request.session)->session->prove_rows(request.query);
+  return find(request.session)->shared->session->prove_rows(request.query);
 }
 
 std::shared_ptr<void> OpenModels::remove(uint64_t session) {
@@ -96,7 +109,7 @@ std::vector<std::shared_ptr<void>> OpenModels::remove_all() {
   const MutexLock lock(mutex_);
   std::vector<std::shared_ptr<void>> removed;
   removed.reserve(sessions_.size());
-  for (auto& [number, shared] : sessions_) removed.push_back(std::move(shared));
+  for (auto& [number, opened] : sessions_) removed.push_back(std::move(opened));
   sessions_.clear();
   return removed;
 }

@@ -6,7 +6,7 @@
 
 #include "executor/process/ipc/messages.h"
 #include "worker/host/model_files.h"
-#include "worker/sessions/engine.h"
+#include "worker/sessions/prepared_session.h"
 
 namespace cotenant {
 
@@ -33,17 +33,22 @@ class OpenModels {
     std::optional<EngineSession> session;  // Set once, under `opening`.
     std::atomic<int64_t> warm_rows = -1;   // Its largest padded size. Negative until it is warm.
   };
+  // One of the front process's sessions.
+  struct Open {
+    std::shared_ptr<Shared> shared;
+    std::optional<PreparedSession> prepared;  // For a hub model, whose network is `shared`.
+  };
   // The model's id, its fixed batch, and the part of a slot that sessions must have in common.
   using Key = std::tuple<uint64_t, int, StreamSlot>;
 
   std::shared_ptr<Shared> find_or_add(const ipc::OpenRequest& request);
-  std::shared_ptr<Shared> find(uint64_t session);
+  std::shared_ptr<Open> find(uint64_t session);
 
   const Engine& engine_;
   ModelFiles files_;
   Mutex mutex_;
   std::map<Key, std::weak_ptr<Shared>> shared_ GUARDED_BY(mutex_);
-  std::map<uint64_t, std::shared_ptr<Shared>> sessions_ GUARDED_BY(mutex_);
+  std::map<uint64_t, std::shared_ptr<Open>> sessions_ GUARDED_BY(mutex_);
 };
 
 }  // namespace cotenant
