@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/config_sections.h"
+#include "config/hub_source.h"
 #include "util/log.h"
 #include "util/plural.h"
 #include "util/text.h"
@@ -13,7 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kHubPrefix = "hf://";
 constexpr const char* kCommandLine = "the command line";  // It stands where a file's name would.
 
 fs::file_type type_at(const fs::path& path) {
@@ -54,7 +54,7 @@ bool is_bare_hub_name(const std::string& word) {
 }
 
 std::string default_name(const std::string& path) {
-  if (path.starts_with(kHubPrefix)) {
+  if (is_hub_name(path)) {
     std::string_view name = split(path, '@').front();
     while (name.ends_with('/')) name.remove_suffix(1);
     return std::string(split(name, '/').back());
@@ -67,7 +67,7 @@ std::string default_name(const std::string& path) {
 
 bool names_model(const std::string& word) {
   if (word.empty()) return false;
-  if (word.starts_with(kHubPrefix)) return true;
+  if (is_hub_name(word)) return true;
   if (type_at(word) == fs::file_type::directory) return is_folder_of_hub_model(word);
   return has_ending_of_model(word) || is_bare_hub_name(word);
 }

@@ -5,6 +5,7 @@
 #include "codecs/infer_body.h"
 #include "codecs/input_data.h"
 #include "tensor/made_up.h"
+#include "tensor/texts.h"
 
 namespace cotenant::client {
 namespace {
@@ -28,6 +29,17 @@ std::vector<TensorSpec> inputs_of(const Target& target, const std::string& model
     throw std::runtime_error(fmt::format("{} says: {}", target.url(), error_of(response)));
   }
   return signature_in(response, target.url() + model_path(model)).inputs;
+}
+
+// Sentences or a picture, for a model whose one input is named as a hub model's is. Otherwise none.
+std::vector<Tensor> natural_inputs(const std::vector<TensorSpec>& specs, bool binary) {
+  constexpr int kTokens[] = {8, 10, 12, 13, 15, 16, 18, 19, 21, 24, 28, 36};
+  std::vector<Tensor> inputs;
+  if (specs.size() != 1 || specs[0].type != DataType::kBytes) return inputs;
+  if (specs[0].name == "image" && binary) inputs.push_back(made_up_images(specs[0], 1));
+  if (specs[0].name != "text") return inputs;
+  for (const int tokens : kTokens) inputs.push_back(made_up_texts(specs[0], 1, tokens, tokens));
+  return inputs;
 }
 
 }  // namespace
@@ -89,6 +101,13 @@ std::vector<Request> infer_requests(const Target& target, const std::string& mod
     }
     return requests;
   }
+  const auto is_taken = [](const Response& answer) {
+    return answer.status == 200 || answer.status == 503;
+  };
+  for (const Tensor& input : natural_inputs(specs, binary)) {
+    requests.push_back(infer_request(target, model_path(model), {input}, {}, binary));
+  }
+  if (!requests.empty() && is_taken(target.fetch(requests[0]))) return requests;
   // Where no axis is free but the batch, there is no shape to get wrong.
   const bool shapes_known = std::ranges::all_of(specs, [](const TensorSpec& spec) {
     return spec.shape.empty() || std::count(spec.shape.begin() + 1, spec.shape.end(), -1) == 0;
@@ -99,7 +118,7 @@ std::vector<Request> infer_requests(const Target& target, const std::string& mod
         infer_request(target, model_path(model), made_up_inputs(specs, guess, 1), {}, binary)};
     if (shapes_known) return requests;
     const Response response = target.fetch(requests[0]);
-    if (response.status == 200 || response.status == 503) return requests;
+    if (is_taken(response)) return requests;
     if (guess == 0) first_refusal = error_of(response);
   }
   throw InputError("model '{}' refuses made-up inputs, so give --input-data. It said: {}", model,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/config_sections.h"
+#include "config/hub_source.h"
 #include "util/json.h"
 
 namespace cotenant::cluster {
@@ -17,6 +18,7 @@ ModelConfig config_of(const ModelPlacement& placement, const std::filesystem::pa
   for (const char* key : {"path", "sample_inputs"}) {
     if (!settings.contains(key)) continue;
     const std::filesystem::path path = settings[key].get<std::string>();
+    if (key == std::string_view("path") && is_hub_name(path.native())) continue;
     if (path.is_absolute() || std::count(path.begin(), path.end(), "..") > 0) {
       throw InputError("{}: {}: '{}' is outside the models' volume", label, key, path.string());
     }

@@ -7,6 +7,7 @@
 
 #include "config/config_sections.h"
 #include "config/declaration.h"
+#include "config/hub_source.h"
 #include "policy/arrangement.h"
 #include "util/url.h"
 
@@ -101,7 +102,7 @@ Entry model_to_json(const ModelConfig& model) {
     }
     return entry;
   }
-  entry["path"] = std::filesystem::absolute(model.path).string();
+  entry["path"] = absolute_source(model).string();
   if (model.spec.max_batch > 0) entry["max_batch"] = model.spec.max_batch;
   if (model.spec.set_point_ms) entry["set_point_ms"] = *model.spec.set_point_ms;
   if (model.spec.max_run) entry["max_run_ms"] = to_ms(*model.spec.max_run);

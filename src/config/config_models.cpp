@@ -2,6 +2,7 @@
 
 #include "config/config_sections.h"
 #include "config/declaration.h"
+#include "config/hub_source.h"
 #include "util/escape.h"
 #include "util/text.h"
 
@@ -126,7 +127,7 @@ ModelConfig read_model(const YamlSection& section, const Origin& origin) {
   model.spec.profile = model.spec.name;
   model.path_origin = model.samples_origin = model.origin;
   if (const auto v = section.find("path")) {
-    model.path = v->path();
+    model.path = is_hub_name(v->text()) ? std::filesystem::path(v->text()) : v->path();
     model.path_origin = v->origin();
   }
   if (const auto v = section.find("sample_inputs")) {

@@ -1,4 +1,5 @@
 cotenant_library(model
   PUBLIC cotenant::config cotenant::interference cotenant::snapshot
     cotenant::worker_process
-  PRIVATE cotenant::codecs cotenant::cuda cotenant::device cotenant::engine cotenant::repository)
+  PRIVATE cotenant::codecs cotenant::cuda cotenant::device cotenant::engine cotenant::hub
+    cotenant::repository)

@@ -31,7 +31,7 @@ class Joining {
   // For a model that has no sample.
   Joining() = default;
 
-  // For a model that is code, which has only its owner's word. admits() is not for it.
+  // For a hub model, or one that is code, which has only its owner's word. admits() is for neither.
   Joining(bool batches, std::string reason) : batches_(batches), reason_(std::move(reason)) {}
 
   // `fixed_rows` is the one number of rows that the file takes, or 0.

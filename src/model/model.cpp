@@ -4,7 +4,9 @@
 #include <set>
 
 #include "codecs/sampled_inputs.h"
+#include "config/hub_source.h"
 #include "model/code_model.h"
+#include "model/hub/hub_model.h"
 #include "model/layout.h"
 #include "model/precision.h"
 #include "model/seating.h"
@@ -17,6 +19,7 @@
 #include "tensor/scattered.h"
 #include "util/log.h"
 #include "util/text.h"
+#include "worker/sessions/filler.h"
 
 namespace cotenant {
 namespace {
@@ -57,6 +60,7 @@ Model::Model(ModelConfig config, TrialWorkers& workers) : config_(std::move(conf
   file_.options = engine_options_of(config_);
   TrialSession trial(*this, workers);
   try {
+    if (is_hub_model(config_)) convert_hub(workers);
     engine_of(config_).runs_code ? try_code(trial) : try_out(trial);
   } catch (const ExecutionError& error) {
     fail_load(*this, error);
@@ -87,7 +91,7 @@ void Model::try_out(TrialSession& trial) {
     has_sample_ = true;
     const OpenedModel opened{config_, own, interface_, sample_, trial.runner(), trial.prover()};
     decide_filling(opened, trial);
-    decide_joining(opened);
+    hub_ ? decide_joining_of_hub() : decide_joining(opened);
   }
   if (config_.pad && batches()) {
     padding_.emplace(*config_.pad, signature(), sample_, trial.runner());
@@ -106,6 +110,7 @@ void Model::try_out(TrialSession& trial) {
 // then brought. Without it they are the timed samples', provided that no sample has another.
 void Model::try_graphs(TrialSession& trial) {
   if (!has_sample_) return graphs_->try_out(*this, trial, {}, "it has no sample_inputs");
+  if (hub_) return graphs_->try_out(*this, trial, {}, "it is a hub model");
   std::vector<std::vector<Tensor>> requests;
   std::vector<int64_t> lengths;
   for (const int length : padding_ ? padding_->buckets() : std::vector<int>()) {
@@ -148,7 +153,9 @@ void Model::take_snapshot() {
   if (lowercase(config_.path.extension().string()) == ".safetensors") {
     throw InputError("such a file holds only weights; export the model to ONNX or TorchScript");
   }
-  snapshot_ = std::make_shared<const Snapshot>(config_);
+  ModelConfig copied = config_;
+  if (hub_) copied.path = hub_->network();
+  snapshot_ = std::make_shared<const Snapshot>(copied);
   if (!config_.required_digest.empty() && config_.required_digest != digest()) {
     throw InputError(
         "its files are no longer those of version {}: restore them, or give them a new version. "
@@ -276,6 +283,10 @@ void Model::study_samples(const std::vector<std::vector<Tensor>>& samples, const
     sampled_requests_.push_back(
         {fit.rows, std::max(fit.row_elements, 1.0), fit.can_join ? fit.key : lone_key});
     if (fit.can_join != batches() || fit.row_elements == 0) continue;
+    if (hub_) {
+      add_hub_candidates(sample, fit.rows, candidates);
+      continue;
+    }
     std::string shape = shape_text(padding_ ? padding_->outline(sample) : sample, batches_rows());
     // A request that is filled up with rows has more elements than its shape.
     if (shape_elements(shape) != fit.row_elements) continue;
@@ -285,12 +296,17 @@ void Model::study_samples(const std::vector<std::vector<Tensor>>& samples, const
   timed_samples_ = choose_timed_samples(std::move(candidates), config_, run);
 }
 
+std::string Model::sample_shape() const {
+  return hub_ ? shape_of_hub(sample_) : shape_text(sample_, batches_rows());
+}
+
 std::vector<Tensor> Model::batch_of(const std::vector<Tensor>& row, int rows) const {
   if (code_) {
     std::vector<Tensor> listed;
     while (rows-- > 0) listed.insert(listed.end(), row.begin(), row.end());
     return listed;
   }
+  if (hub_ && batches()) return interface_.to_model(hub_->typical_batch(row, rows));
   return interface_.to_model(
       batches() ? join_inputs(std::vector<const std::vector<Tensor>*>(rows, &row)) : row);
 }
@@ -303,6 +319,7 @@ RunResult Model::run_batch(const Session& session, const std::vector<Tensor>& ba
 
 Model::Fit Model::fit_of(const std::vector<Tensor>& inputs) const {
   if (code_) return fit_of_code(inputs);
+  if (hub_) return fit_of_hub(inputs);
   if (!joining_.admits(interface_, inputs)) {
     // With filler rows, a short request is as much work as the sample.
     const bool is_filled = file_.fixed_batch > 0 && has_sample_;
@@ -403,7 +420,9 @@ std::vector<std::vector<Tensor>> Model::run_together(const Session& session, Req
                                                      const RunLimits& limits) const {
   // A batch's cap may be that of a later version, which waiting requests know nothing of.
   for (const auto* request : requests) {
-    if (!joining_.admits(interface_, *request)) throw InputError("a request must run alone");
+    const bool may_join =
+        hub_ ? batches() && common_rows(*request) : joining_.admits(interface_, *request);
+    if (!may_join) throw InputError("a request must run alone");
   }
   const auto run_alike = [&](Requests alike) {
     return split_outputs(run(session, join_inputs(alike), outputs, limits), alike);

@@ -16,6 +16,7 @@
 namespace cotenant {
 
 class CodeModel;
+struct HubModel;
 class Snapshot;
 class TrialSession;
 class TrialWorkers;
@@ -71,6 +72,9 @@ class Model {
   bool runs_code() const { return code_ != nullptr; }
   const CodeModel* code() const { return code_.get(); }
 
+  // Null unless it is a hub model, whose session takes texts or images.
+  const HubModel* hub() const { return hub_.get(); }
+
   // Whether requests may share a batch. Unless the model is code, they are joined along their first
   // axis and their answers split along it.
   bool batches() const { return joining_.batches(); }
@@ -89,7 +93,7 @@ class Model {
                       const RunLimits& limits) const;
 
   // As ProfileRow::shape.
-  std::string sample_shape() const { return shape_text(sample_, batches_rows()); }
+  std::string sample_shape() const;
 
   // By rising shape. Empty without a sample.
   const std::vector<TimedSample>& timed_samples() const { return timed_samples_; }
@@ -146,6 +150,12 @@ class Model {
   void find_sample_of_code(TrialSession& trial);
   Fit fit_of_code(const std::vector<Tensor>& inputs) const;
   void warm_code(const Session& session, const RunLimits& limits) const;
+  void convert_hub(const TrialWorkers& workers);
+  void decide_joining_of_hub();
+  Fit fit_of_hub(const std::vector<Tensor>& inputs) const;
+  std::string shape_of_hub(const std::vector<Tensor>& inputs) const;
+  void add_hub_candidates(const std::vector<Tensor>& sample, int rows,
+                          std::vector<TimedSample>& candidates) const;
   bool batches_rows() const;  // A batch is counted in rows of the first axis, and not in requests.
   void reopen(TrialSession& trial, int fixed_batch);
   void reduce_precision(const std::vector<std::vector<Tensor>>& samples, TrialSession& trial);
@@ -168,6 +178,7 @@ class Model {
   std::string precision_report_;
   Interface interface_;
   std::shared_ptr<CodeModel> code_;
+  std::shared_ptr<const HubModel> hub_;
   std::vector<std::string> output_names_;
   std::vector<std::string> dropped_outputs_;
   std::vector<Tensor> sample_;

@@ -41,6 +41,7 @@ class TrialWorkers {
 
   // From any thread. The load under way fails at once with an ExecutionError, as later ones do.
   void abort();
+  bool is_aborted() const { return is_aborted_; }
 
  private:
   // The engine, the GPU's UUID if any, and the first unit and the units of a slice's own worker.

@@ -1,2 +1,2 @@
 cotenant_library(planning PUBLIC cotenant::config cotenant::planner
-  PRIVATE cotenant::codecs cotenant::device cotenant::snapshot)
+  PRIVATE cotenant::codecs cotenant::device cotenant::hub cotenant::snapshot)

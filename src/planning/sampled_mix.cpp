@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "codecs/input_data.h"
 #include "codecs/sampled_inputs.h"
+#include "config/hub_source.h"
+#include "model/hub/hub_model.h"
 #include "policy/request_mix.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -71,13 +74,41 @@ std::vector<RequestKind> sampled_kinds(const ModelConfig& model, const ProfiledI
   return kinds;
 }
 
+// The model is not downloaded, so its task follows from its samples, and its limit is the usual
+// one.
+std::vector<RequestKind> sampled_hub_kinds(const ModelConfig& model, bool batches) {
+  constexpr int kUsualMaxTokens = 512;
+  const std::vector<TensorSpec> written = codecs::sampled_inputs(model.sample_inputs);
+  if (written.size() != 1) throw InputError("a hub model has one input, `text` or `image`");
+  const TensorSpec& first = written.front();
+  const bool has_pairs = first.shape.size() == 2 && first.shape[1] == 2;
+  const HubModel hub{.task = first.name == "image" ? HubTask::kImageClassification
+                             : has_pairs           ? HubTask::kReranking
+                                                   : HubTask::kEmbedding,
+                     .max_tokens = kUsualMaxTokens};
+  const TensorSpec input{first.name, DataType::kBytes, has_pairs ? Shape{-1, 2} : Shape{-1},
+                         !has_pairs};
+  std::vector<RequestKind> kinds;
+  for (const std::vector<Tensor>& request : codecs::read_input_data(model.sample_inputs, {input})) {
+    const Shape& shape = request.front().shape;
+    const int rows =
+        batches && !shape.empty() ? static_cast<int>(std::max<int64_t>(shape[0], 1)) : 1;
+    const double size = hub.row_size(request, rows);
+    kinds.push_back({rows, size, hub.size_class(size)});
+  }
+  return kinds;
+}
+
 }  // namespace
 
 void add_sampled_mix(const ModelConfig& model, Profiles& profiles) try {
   const std::string& name = model.spec.profile.empty() ? model.spec.name : model.spec.profile;
   if (model.sample_inputs.empty() || profiles.has_mix(name)) return;
-  profiles.set_mix(name, mix_relative_to(sampled_kinds(model, profiled_inputs(profiles, name)),
-                                         profiles.largest_elements(name)));
+  const ProfiledInputs profiled = profiled_inputs(profiles, name);
+  profiles.set_mix(name,
+                   mix_relative_to(is_hub_model(model) ? sampled_hub_kinds(model, profiled.batches)
+                                                       : sampled_kinds(model, profiled),
+                                   profiles.largest_elements(name)));
 } catch (const InputError& error) {
   log::warn("{}: sample_inputs: {}; so each request is taken as one row of the profiled shape",
             model.samples_origin.text(), error.what());

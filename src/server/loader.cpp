@@ -136,7 +136,8 @@ ServedVersion Loader::open_model(const ModelConfig& config) {
                           .digest = model->digest(),
                           .dropped_outputs = model->dropped_outputs(),
                           .is_batched = model->batches(),
-                          .graphs = model->graphs()},
+                          .graphs = model->graphs(),
+                          .hub_task = model->config().hub_task},
           .model = model};
 }
 

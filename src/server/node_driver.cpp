@@ -43,6 +43,9 @@ NodeDriver::~NodeDriver() {
 }
 
 void NodeDriver::request(Change change) {
+  if (change.event.kind == model_event::Requested::Kind::kUnload) {
+    preparer_.abort_hub_load(change.event.names->front());
+  }
   MutexLock lock(mutex_);
   if (is_stopped_) {
     lock.unlock();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/hub_source.h"
 #include "model/snapshot/snapshot.h"
 #include "server/failures.h"
 #include "util/background.h"
@@ -10,12 +11,15 @@ namespace cotenant {
 namespace {
 
 // Not every write changes a file's times: one through a mapping, say, or from another machine.
+// Only the converter can tell whether a hub model has a new revision.
 bool has_same_digests(const LoadedDefinition& loaded) {
   bool same = true;
   try {
     in_background([&] {
       same = std::ranges::all_of(loaded.versions, [](const ServedVersion& version) {
-        return !version.model || digest_of(version.model->config()) == version.model->digest();
+        if (!version.model) return true;
+        const ModelConfig& config = version.model->config();
+        return config.hub_task == HubTask::kNone && digest_of(config) == version.model->digest();
       });
     });
   } catch (const InputError&) {
@@ -54,6 +58,9 @@ class Preparer::Draft {
 
   // A request also takes up changes to a pipeline's models, and does not trust files' times.
   Result change(Definition definition, bool is_request) && {
+    if (std::ranges::any_of(definition.versions, is_hub_model)) {
+      preparer_.add_loader(loader_, definition.name);
+    }
     if (definition.pipeline && is_request) {
       for (const StageSpec& stage : definition.pipeline->spec.stages) {
         if (!current_.find(stage.model) || next_.find(stage.model) != current_.find(stage.model))
@@ -135,9 +142,9 @@ Preparer::Result Preparer::prepare(Order order) {
   return std::move(draft).change(std::move(definition), order.purpose == kRequest);
 }
 
-void Preparer::add_loader(Loader& loader) {
+void Preparer::add_loader(Loader& loader, const std::string& hub_model) {
   const MutexLock lock(mutex_);
-  loaders_.insert(&loader);
+  loaders_[&loader] = hub_model;
   if (is_aborted_) loader.abort();
 }
 
@@ -149,7 +156,14 @@ void Preparer::remove_loader(Loader& loader) {
 void Preparer::abort() {
   const MutexLock lock(mutex_);
   is_aborted_ = true;
-  for (Loader* loader : loaders_) loader->abort();
+  for (const auto& [loader, hub_model] : loaders_) loader->abort();
+}
+
+void Preparer::abort_hub_load(const std::string& name) {
+  const MutexLock lock(mutex_);
+  for (const auto& [loader, hub_model] : loaders_) {
+    if (!name.empty() && hub_model == name) loader->abort();
+  }
 }
 
 }  // namespace cotenant

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <set>
+#include <map>
 
 #include "policy/models/actions.h"
 #include "server/loader.h"
@@ -33,10 +33,13 @@ class Preparer {
   // Those that are under way fail at once, and so do later ones.
   void abort();
 
+  // A change to that hub model fails at once, if one is under way, since it may download for long.
+  void abort_hub_load(const std::string& name);
+
  private:
   class Draft;
 
-  void add_loader(Loader& loader);
+  void add_loader(Loader& loader, const std::string& hub_model = "");
   void remove_loader(Loader& loader);
 
   const Config& config_;
@@ -48,7 +51,8 @@ class Preparer {
   Mutex measuring_;
 
   Mutex mutex_;
-  std::set<Loader*> loaders_ GUARDED_BY(mutex_);
+  std::map<Loader*, std::string> loaders_
+      GUARDED_BY(mutex_);  // With the hub model that it changes.
   bool is_aborted_ GUARDED_BY(mutex_) = false;
 };
 

@@ -1,5 +1,6 @@
 #include "server/sources.h"
 
+#include "config/hub_source.h"
 #include "model/snapshot/code_changes.h"
 #include "model/snapshot/engine_choice.h"
 #include "model/snapshot/snapshot.h"
@@ -18,7 +19,7 @@ std::string stamp_of(const Definition& definition) {
         fmt::format("{}|{}|{}", model.version, model.fingerprint, file_stamp(model.sample_inputs));
     for (const std::filesystem::path& file : files_of(model)) stamp += '|' + file_stamp(file);
     if (engine_of(model).runs_code) stamp += fmt::format("|{}", code_generation(model));
-    stamp += '\n';
+    stamp += hub_folder_stamp(model) + '\n';
   }
   return stamp;
 }

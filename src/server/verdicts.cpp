@@ -5,6 +5,7 @@
 #include "config/declaration.h"
 #include "device/resolve.h"
 #include "executor/remote/remote_executor.h"
+#include "model/hub/hub_model.h"
 #include "model/model.h"
 #include "model/trial_workers.h"
 #include "server/pipeline.h"
@@ -82,6 +83,9 @@ class Judge {
     verdict.status = Status::kNative;
     verdict.platform = model.platform();
     verdict.detail = model.joining().explanation();
+    if (const HubModel* hub = model.hub()) {
+      verdict.detail += fmt::format("; revision {:.12} is {}", hub->revision, hub->checked);
+    }
     if (!model.precision_report().empty()) verdict.detail += "; " + model.precision_report();
     for (const std::string& output : model.dropped_outputs()) {
       verdict.detail +=

@@ -4,6 +4,7 @@
 #include <random>
 #include <set>
 
+#include "config/hub_source.h"
 #include "config/plan_json.h"
 #include "device/resolve.h"
 #include "job/protocol/channel.h"
@@ -91,6 +92,7 @@ void check_verifiable(Config& config) {
       throw InputError("{}: --verify runs model '{}', so it needs its `path`", model.origin.text(),
                        model.spec.name);
     }
+    if (is_hub_name(model.path.native())) continue;
     if (std::error_code error; !std::filesystem::exists(model.path, error)) {
       throw InputError("{}: path: --verify runs model '{}', and this machine has no {}",
                        model.path_origin.text(), model.spec.name, model.path.string());

@@ -9,12 +9,14 @@
 #include "codecs/input_data.h"
 #include "model/samples.h"
 #include "tensor/made_up.h"
+#include "tensor/texts.h"
 
 namespace cotenant::verify {
 namespace {
 
 constexpr double kDeckSize = 1000;
 constexpr int64_t kMostChannels = 4;
+constexpr double kTokensOfSentence = 20;
 
 using Inputs = std::vector<Tensor>;
 
@@ -73,6 +75,30 @@ Inputs sized_inputs(const std::vector<TensorSpec>& specs, int guess, int64_t row
   return made_up_inputs(stretched(specs, usual, rows, factor), guess, 1);
 }
 
+InputSet set_of_mix(const RequestMix& mix, bool has_rows,
+                    const std::function<Inputs(const RequestKind&)>& inputs_for) {
+  InputSet set{.has_rows = has_rows};
+  for (const RequestKind& kind : mix) {
+    const auto copies = static_cast<size_t>(std::max(1.0, std::round(kind.share * kDeckSize)));
+    set.deck.insert(set.deck.end(), copies, set.inputs.size());
+    set.inputs.push_back(inputs_for(kind));
+  }
+  return set;
+}
+
+// A hub model's profile gives a text's size in tokens.
+InputSet made_up_hub_set(const Description& description, const RequestMix& mix, double profiled) {
+  const TensorSpec& input = description.signature.inputs.front();
+  uint64_t seed = 0;
+  return set_of_mix(mix, description.is_batched, [&](const RequestKind& kind) -> Inputs {
+    if (description.hub_task == HubTask::kImageClassification) {
+      return {made_up_images(input, kind.rows)};
+    }
+    const double tokens = kind.size * (profiled > 0 ? profiled : kTokensOfSentence);
+    return {made_up_texts(input, kind.rows, static_cast<int>(std::lround(tokens)), ++seed)};
+  });
+}
+
 // A model that does not batch has only the size of a whole request in its mix. That may lie in a
 // length or in rows, so each is tried with each guess until the model takes the largest kind.
 InputSet made_up_set(const LocalServer& server, const Profiles& profiles,
@@ -84,6 +110,7 @@ InputSet made_up_set(const LocalServer& server, const Profiles& profiles,
   const RequestKind largest =
       std::ranges::max(mix, {}, [](const RequestKind& kind) { return kind.size; });
   const double profiled = profiles.largest_elements(name);
+  if (description.hub_task != HubTask::kNone) return made_up_hub_set(description, mix, profiled);
   std::string first_refusal;
   for (int attempt = 0; attempt < 2 * kInputGuesses; ++attempt) {
     const int guess = attempt / 2;
@@ -97,17 +124,8 @@ InputSet made_up_set(const LocalServer& server, const Profiles& profiles,
     };
     const client::Response response =
         server.target().fetch(request_to(server, name, inputs_for(largest)));
-    if (response.status != 200) {
-      if (first_refusal.empty()) first_refusal = client::error_of(response);
-      continue;
-    }
-    InputSet set{.has_rows = description.is_batched};
-    for (const RequestKind& kind : mix) {
-      const auto copies = static_cast<size_t>(std::max(1.0, std::round(kind.share * kDeckSize)));
-      set.deck.insert(set.deck.end(), copies, set.inputs.size());
-      set.inputs.push_back(inputs_for(kind));
-    }
-    return set;
+    if (response.status == 200) return set_of_mix(mix, description.is_batched, inputs_for);
+    if (first_refusal.empty()) first_refusal = client::error_of(response);
   }
   throw InputError("{}: model '{}' refuses made-up inputs, so give it sample_inputs. It said: {}",
                    model.origin.text(), name, first_refusal);

@@ -18,10 +18,10 @@ def doctor(fake, tmp_path):
 def test_without_a_gpu_it_says_why_in_a_line(doctor):
     env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     report = cotenant_json("doctor", env=env)
-    assert list(report) == ["version", "cuda"] and report["cuda"]["available"] is False
+    assert list(report) == ["version", "cuda", "hub"] and report["cuda"]["available"] is False
     result = cotenant("doctor", env=env)
     assert result.returncode == 0
-    assert result.stdout == f"no GPU can be used: {report['cuda']['reason']}\n"
+    assert result.stdout.startswith(f"no GPU can be used: {report['cuda']['reason']}\nhub ")
     assert "finds no GPU" in doctor(gpus=0)["cuda"]["reason"]
     assert "for CUDA 11.8, and 12.0 or later" in doctor(version=11080)["cuda"]["reason"]
 
@@ -42,6 +42,7 @@ def test_slices_are_confined_in_each_layout(doctor, sms, capability, units, sms_
 
 def test_everything_works(doctor):
     report = doctor("--gpu", 1, gpus=2, mps=True)
+    del report["hub"]
     working = [name for name, entry in report.items() if name != "version" and entry.get("ok")]
     assert working == ["slices", "mps", "gate", "nvml", "onnx"]
     assert report["slices"]["measured"]["under_mps"]

@@ -12,8 +12,10 @@
 #include "job/gpu/probe.h"
 #include "job/mps/daemon.h"
 #include "job/protocol/channel.h"
+#include "model/hub/converter.h"
 #include "util/files.h"
 #include "util/json.h"
+#include "util/python.h"
 #include "util/text.h"
 #include "worker/engines/table.h"
 
@@ -137,6 +139,20 @@ Json engine_finding(const std::string& engine) {
   return finding(problem.empty(), problem.empty() ? "can run models on a GPU" : problem);
 }
 
+Json hub_finding() try {
+  const HubPackages found = find_hub_packages();
+  const std::string python = fmt::format("{} is Python {}", python_program(), found.python_version);
+  Json json = finding(found.missing.empty(),
+                      found.missing.empty()
+                          ? python + ", and has the packages for hub models"
+                          : fmt::format("{}, and lacks packages that hub models may need: {}",
+                                        python, found.command));
+  json["measured"] = {{"python", found.python_version}, {"missing", found.missing}};
+  return json;
+} catch (const InputError& error) {
+  return finding(false, error.what());
+}
+
 [[noreturn]] void launch_for_ever() {
   constexpr int kLaunchesPerWait = 1000;
   ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "2", 0);  // As a job has under MPS, not as a server.
@@ -157,9 +173,8 @@ void print_for_people(const Json& report) {
   const Json& cuda = report["cuda"];
   if (!cuda["available"].get<bool>()) {
     fmt::print("no GPU can be used: {}\n", printable(cuda["reason"].get<std::string>()));
-    return;
   }
-  for (const Json& gpu : cuda["gpus"]) {
+  for (const Json& gpu : cuda.value("gpus", Json::array())) {
     const bool fails = gpu.contains("problem");
     line(fmt::format("GPU {}", gpu["index"].get<int>()), fails ? "NO" : "ok",
          fmt::format("{}, {} MiB, driver for CUDA {}; {}", gpu["name"].get<std::string>(),
@@ -196,6 +211,7 @@ class Doctor : public Command {
       report["cuda"] = {{"available", false}, {"reason", error.what()}};
     }
     if (!gpus.empty()) try_mechanisms(gpus, report);
+    report["hub"] = hub_finding();
     if (json_) {
       fmt::print("{}\n", json_text(report));
     } else {
@@ -249,7 +265,7 @@ class Doctor : public Command {
 };
 
 const Registration kDoctor("doctor",
-                           "Try each GPU mechanism, and report what was asked and measured",
+                           "Try each GPU mechanism, and look for the Python that hub models need",
                            std::make_unique<Doctor>());
 
 }  // namespace

@@ -1,10 +1,12 @@
 #include "model/snapshot/engine_choice.h"
 
 #include "config/declaration.h"
+#include "config/hub_source.h"
 
 namespace cotenant {
 
 const EngineManifest& engine_of(const ModelConfig& config) {
+  if (is_hub_model(config)) return choose_engine("model.onnx", "");
   return choose_engine(config.path, config.declaration ? config.declaration->platform : "");
 }
 

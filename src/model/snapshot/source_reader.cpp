@@ -80,7 +80,9 @@ std::string SourceReader::read(const std::filesystem::path& path, PrivateFile* c
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) throw InputError("{}", std::strerror(errno));
-  if (S_ISDIR(status.st_mode)) throw InputError("it is a folder; name the model's file");
+  if (S_ISDIR(status.st_mode)) {
+    throw InputError("it is a folder; name the model's file, or a hub model's with a config.json");
+  }
   if (!S_ISREG(status.st_mode)) throw InputError("it is not a regular file");
   const Writers writers = writers_of(file.get());
   if (writers == Writers::kSome) refuse_as_being_written(path);

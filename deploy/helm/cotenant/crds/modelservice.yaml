@@ -40,7 +40,7 @@ spec:
                   message: modelName cannot be changed; make another ModelService
               properties:
                 path:
-                  description: The .onnx, .pt2 or TorchScript .pt file, within the models' volume.
+                  description: The model's file or folder within the models' volume, or hf://ORG/NAME.
                   type: string
                   minLength: 1
                   maxLength: 1024

@@ -1,0 +1,1 @@
+cotenant_library(hub PUBLIC cotenant::config cotenant::executor)
