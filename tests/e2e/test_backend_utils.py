@@ -176,11 +176,11 @@ def test_a_response_sender_takes_one_response(load):
     assert twice.code == INTERNAL and "decoupled models" in twice.error
 
 
-def test_the_protocols_own_parameters_have_methods(load):
+def test_a_timeout_is_not_among_the_models_own_parameters(load):
     model = load(said("r.request_id(), r.correlation_id(), r.flags(), r.timeout(), r.parameters()"))
-    parameters = {"a": "é", "sequence_id": 7, "sequence_end": True, "timeout": 9, "priority": 1}
+    parameters = {"a": "é", "timeout": 9}
     [response] = model.execute([request(id="i", parameters=json.dumps(parameters))])
-    assert response.error == repr(("i", 7, 2, 9, '{"a":"é"}'))
+    assert response.error == repr(("i", 0, 0, 9, '{"a":"é"}'))
 
 
 CALLS = """
@@ -200,11 +200,30 @@ def test_calls_that_are_gathered_reach_the_server_together(load, server):
         async def execute(self, requests):
             first = await asyncio.gather(ask(1).async_exec(), later(2), asyncio.gather(later(3)))
             ask(9).async_exec()
-            return join([first[0], first[1], *first[2], ask(4).exec()])
+            return join([first[0], first[1], *first[2], ask(4, b"double").exec()])
         """
     [response] = load(body, top=CALLS).execute([request()])
     assert response.outputs["y"].tolist() == [2, 4, 6, 8]
     assert [len(calls) for calls in server.calls] == [3, 1, 1]
+
+
+def test_a_run_that_was_stopped_does_not_go_on_during_the_next(load, server):
+    model = load("""
+        def stop(self):
+            raise KeyboardInterrupt
+        async def execute(self, requests):
+            if requests[0].request_id() == "stopped":
+                asyncio.get_running_loop().call_soon(self.stop)
+            for _ in range(3):
+                await asyncio.sleep(0)
+            pb.Logger.log_info(requests[0].request_id())
+            return [pb.InferenceResponse()]
+        """)
+    assert [model.execute([request(id=name)])[0].code for name in ("stopped", "next")] == [13, 0]
+    assert [text.partition(":")[0] for _, text in server.logged] == [
+        "execute was stopped here",
+        "next",
+    ]
 
 
 def test_a_plain_execute_may_run_a_loop_of_its_own(load):

@@ -121,19 +121,24 @@ class Instance:
     def _awaited(self, result: object) -> object:
         if not inspect.isawaitable(result):
             return result
+        import asyncio
+
         from triton_python_backend_utils._async_calls import finish_calls
 
+        task = asyncio.ensure_future(result, loop=self._event_loop())
         try:
-            return self._event_loop().run_until_complete(result)
+            return self._loop.run_until_complete(task)
         finally:
+            task.cancel()  # If the run was stopped, it must not go on during the next batch.
             finish_calls(self._loop)
 
     def _log_traceback(self, step: str, error: BaseException) -> None:
         frames = error.__traceback__
         while frames and os.path.dirname(frames.tb_frame.f_code.co_filename) == _OWN_FOLDER:
             frames = frames.tb_next
-        lines = traceback.format_exception(type(error), error, frames)
-        self._server.log("error", text_of(f"{step} failed:\n{''.join(lines).rstrip()}"))
+        text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+        ending = "was stopped here" if isinstance(error, KeyboardInterrupt) else "failed"
+        self._server.log("error", text_of(f"{step} {ending}:\n{text}"))
 
     def _reason(self, step: str, error: BaseException) -> str:
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]

@@ -67,3 +67,10 @@ def text_of(message: object) -> str:
     if isinstance(message, bytes):
         return message.decode(errors="replace")
     return str(message).encode(errors="replace").decode()
+
+
+def checked_text(value: object, subject: str) -> str:
+    """Triton takes bytes wherever it takes a str, so models pass on what a BYTES tensor holds."""
+    if not isinstance(value, (str, bytes)):
+        raise TypeError(f"{subject} must be a str, not {type(value).__name__}")
+    return text_of(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from cotenant_model.messages import Call, Request
 
 from . import _calls, _host
-from ._errors import TritonModelException
+from ._errors import TritonModelException, checked_text
 
 
 def get_model_dir() -> str:
@@ -14,6 +14,7 @@ def get_model_dir() -> str:
 
 def is_model_ready(model_name: str, model_version: str = "") -> bool:
     """Outside `execute` the server may still be loading, so this says whether it will be ready."""
+    model_name = checked_text(model_name, "model_name")
     if not _host.executing:
         return _host.repository is None or (_host.repository / model_name).is_dir()
     version = int(model_version) if model_version else -1

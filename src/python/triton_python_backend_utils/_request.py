@@ -11,7 +11,7 @@ from typing import Any
 from cotenant_model.messages import Call, Request, Response
 
 from . import _calls, _parameters
-from ._errors import TritonError, TritonModelException
+from ._errors import TritonError, TritonModelException, checked_text
 from ._response import InferenceResponse, ResponseIterator, ResponseSender
 from ._tensor import Tensor, array_to_send, find_tensor, list_of_tensors, received
 
@@ -66,17 +66,16 @@ class InferenceRequest:
         trace: InferenceTrace | None = None,
         parameters: dict[str, Any] | str | None = None,
     ) -> None:
-        if inputs is None or not model_name or not isinstance(model_name, str):
+        if inputs is None or not model_name:
             raise TypeError("an InferenceRequest needs inputs and a model_name")
-        self._id = str(request_id)
+        self._id = checked_text(request_id, "request_id")
         self._correlation_id = correlation_id
         self._inputs = list_of_tensors(inputs, "inputs")
-        self._outputs = list(dict.fromkeys(requested_output_names))
-        if isinstance(requested_output_names, str) or not all(
-            isinstance(name, str) for name in self._outputs
-        ):
-            raise TypeError("requested_output_names must be a list of str")
-        self._model_name = model_name
+        if isinstance(requested_output_names, str):
+            raise TypeError("requested_output_names must be a list, not str")
+        names = (checked_text(name, "an output's name") for name in requested_output_names)
+        self._outputs = list(dict.fromkeys(names))
+        self._model_name = checked_text(model_name, "model_name")
         self._model_version = int(model_version)
         self._flags = flags
         self._timeout_us = int(timeout)
@@ -151,24 +150,12 @@ def from_client(message: Request, all_outputs: list[str]) -> InferenceRequest:
     request._id = message.id
     request._inputs = received(message.inputs)
     request._outputs = message.outputs or all_outputs
-    request._parameters = _parameters.NONE
-    if message.parameters and message.parameters != _parameters.NONE:
-        _set_parameters(request, json.loads(message.parameters))
+    request._parameters = message.parameters or _parameters.NONE
+    if '"timeout"' in request._parameters:  # It has a method, and is not among the model's own.
+        parameters = json.loads(request._parameters)
+        request._timeout_us = parameters.pop("timeout", 0)
+        request._parameters = _parameters.encode(parameters)
     return request
-
-
-def _set_parameters(request: InferenceRequest, parameters: dict[str, Any]) -> None:
-    """The protocol's own parameters have methods, and are not among the model's."""
-    request._correlation_id = parameters.pop("sequence_id", 0)
-    request._timeout_us = parameters.pop("timeout", 0)
-    if parameters.pop("sequence_start", False):
-        request._flags |= TRITONSERVER_REQUEST_FLAG_SEQUENCE_START
-    if parameters.pop("sequence_end", False):
-        request._flags |= TRITONSERVER_REQUEST_FLAG_SEQUENCE_END
-    parameters.pop("priority", None)
-    parameters.pop("binary_data_output", None)
-    if parameters:
-        request._parameters = json.dumps(parameters, separators=(",", ":"), ensure_ascii=False)
 
 
 def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | None:

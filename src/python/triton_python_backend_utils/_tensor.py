@@ -9,15 +9,15 @@ import numpy as np
 
 from . import _dlpack
 from ._datatypes import BF16, BYTES_NUMBER, TYPE_NUMBERS, elements_as_bytes
-from ._errors import TritonModelException
+from ._errors import TritonModelException, checked_text
 
 
 class Tensor:
     __slots__ = ("_array", "_name")
 
     def __init__(self, name: str, array: np.ndarray) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"a tensor's name must be a str, not {type(name).__name__}")
+        if type(name) is not str:
+            name = checked_text(name, "a tensor's name")
         if not isinstance(array, np.ndarray):
             raise TypeError(f"tensor '{name}' must be a NumPy array, not {type(array).__name__}")
         if not name:
