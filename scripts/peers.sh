@@ -1,19 +1,31 @@
 # shellcheck shell=bash
-# The servers that ./dev bench peers compares cotenant with.
+# The servers that the tests and ./dev bench compare cotenant with.
 
 # NVIDIA's wheel, for the tritonserver program in it. Its Python wrapper is not used.
 TRITON=nvidia-pytriton==0.7.0
 
-need_peers() {
-  local prefix=$DEPS/peers wanted
+# Installs into the peers environment, with pip's arguments.
+install_peer() {
+  in_environment peers python -m pip install --quiet --no-compile --disable-pip-version-check \
+    --root-user-action ignore "$@" >&2
+}
+
+need_triton() {
+  local stamp=$DEPS/peers/.triton wanted
   export COTENANT_DEPS=$DEPS
   need_environment peers
   wanted=$(cat "$ROOT/env/peers.pip" && echo "$TRITON")
-  [[ -f $prefix/.servers && $(<"$prefix/.servers") == "$wanted" ]] && return
-  echo "dev: installing Triton and MLServer from PyPI" >&2
-  local install=(in_environment peers python -m pip install --quiet --no-compile
-    --disable-pip-version-check --root-user-action ignore)
-  "${install[@]}" --requirement "$ROOT/env/peers.pip" >&2
-  "${install[@]}" --no-deps "$TRITON" >&2
-  echo "$wanted" >"$prefix/.servers"
+  [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
+  echo "dev: installing Triton from PyPI" >&2
+  install_peer --requirement "$ROOT/env/peers.pip"
+  install_peer --no-deps "$TRITON"
+  echo "$wanted" >"$stamp"
+}
+
+need_peers() {
+  need_triton
+  cmp -s "$ROOT/env/mlserver.pip" "$DEPS/peers/.mlserver" && return
+  echo "dev: installing MLServer from PyPI" >&2
+  install_peer --requirement "$ROOT/env/mlserver.pip"
+  cp "$ROOT/env/mlserver.pip" "$DEPS/peers/.mlserver"
 }

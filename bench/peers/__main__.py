@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from bench.peers import mixed, saturation, scaling, small
+from bench.peers import mixed, python_model, saturation, scaling, small
 from bench.peers.options import MLSERVER, NATIVE_TRITON, ONNX_BACKEND, OURS, PYTHON_TRITON, Options
 from harness.product import COTENANT, unwind_on_termination
 from harness.sections import parse_with_sections
@@ -14,6 +14,7 @@ from harness.sections import parse_with_sections
 SECTIONS = {
     "trivial": small.trivial,
     "latency": small.latency,
+    "python": python_model.python_model,
     "saturated": saturation.saturated,
     "mixed": mixed.mixed,
     "training": mixed.training,
@@ -67,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         type=_positive,
         help="for mixed and training: try this total rate in place of a search; may be repeated",
     )
-    add("--seconds", type=_positive, help="for mixed: how long a rate must hold")
+    add("--seconds", type=_positive, help="for mixed and python: how long a rate must hold")
     return parser
 
 
@@ -87,10 +88,10 @@ def main() -> None:
         rates=tuple(given.rate or ()),
         seconds=given.seconds,
     )
-    if PYTHON_TRITON in options.servers:
+    if PYTHON_TRITON in options.servers and set(given.sections) != {"python"}:
         print(
             "This Triton runs its Python back end, which is slower than its native one, so no\n"
-            "target is judged against it. Give --triton-backends DIR for the native one."
+            "ONNX target is judged against it. Give --triton-backends DIR for the native one."
         )
     unwind_on_termination()
     for name in given.sections:

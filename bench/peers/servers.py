@@ -3,27 +3,25 @@
 import json
 import os
 import shutil
-import signal
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from http.client import HTTPConnection
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 from bench.peers import engine
 from bench.peers.options import MLSERVER, NATIVE_TRITON, OURS, Options
+from bench.peers.workloads import PythonModel
+from harness import repositories
 from harness.colocation import model_config
 from harness.models import Model
 from harness.ports import free_port
-from harness.product import ROOT, Server, datatype_of, wait_until
+from harness.product import Server, datatype_of
+from harness.triton import ENVIRONMENT, HOST, PYTHON, python_backend, running_peer, triton_command
 
-ENVIRONMENT = Path(os.environ.get("COTENANT_DEPS", ROOT / ".deps")) / "peers"
 ADAPTERS = Path(__file__).parent / "adapters"
-HOST = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -71,9 +69,11 @@ def _free_ports() -> dict[str, int]:
 
 
 @contextmanager
-def _serving(name: str, config: Mapping[str, Any], **options: Any) -> Iterator[Ours]:
+def _serving(
+    name: str, config: Mapping[str, Any], *flags: object, **options: Any
+) -> Iterator[Ours]:
     ports = _free_ports()
-    arguments = ["--grpc-port", ports["grpc"]]
+    arguments = ["--grpc-port", ports["grpc"], *flags]
     with (
         tempfile.TemporaryDirectory() as folder,
         Server(Path(folder), config, arguments, port=ports["http"], **options) as server,
@@ -105,15 +105,20 @@ def release(name: str, program: Path, model: Model) -> Iterator[Ours]:
             yield ours
 
 
-def _python_backend(home: Path, backends: Path) -> Path:
-    backend = backends / "python"
-    backend.mkdir(parents=True)
-    for file in ("backends/python/libtriton_python.so", "python_backend_stubs/3.12/triton_*"):
-        found = next(home.glob(file))
-        (backend / found.name).symlink_to(found)
-    for helper in (home / "backends/python").glob("*.py"):
-        shutil.copy(helper, backend)
-    return backends
+@contextmanager
+def cotenant_on_repository(
+    options: Options, model: PythonModel, batch: int, slo_ms: float
+) -> Iterator[Ours]:
+    """Given the model as Triton is, on the same interpreter."""
+    with tempfile.TemporaryDirectory() as repository:
+        folder = Path(repository, model.name)
+        _write_triton_model(folder, model, Settings(1, batch=batch), native=False)
+        with (folder / "config.pbtxt").open("a") as config:
+            config.write(repositories.parameters(slo_ms=slo_ms))
+        env = os.environ | {"COTENANT_PYTHON": str(PYTHON)}
+        flags = ["--model-repository", repository]
+        with _serving(OURS, {"models": []}, *flags, program=options.program, env=env) as ours:
+            yield ours
 
 
 def _write_triton_model(folder: Path, model: Model, settings: Settings, native: bool) -> None:
@@ -125,6 +130,9 @@ def _write_triton_model(folder: Path, model: Model, settings: Settings, native: 
     if native:
         (folder / "1" / "model.onnx").symlink_to(model.path)
         parameters = {"intra_op_thread_count": str(settings.threads), "inter_op_thread_count": "1"}
+    elif isinstance(model, PythonModel):
+        shutil.copy(model.code, folder / "1" / "model.py")
+        parameters = {}
     else:
         shutil.copy(ADAPTERS / "triton_model.py", folder / "1" / "model.py")
         shutil.copy(ADAPTERS / "ort_session.py", folder / "1")
@@ -147,8 +155,7 @@ def _write_triton_model(folder: Path, model: Model, settings: Settings, native: 
 def _triton_command(
     running: Running, models: Sequence[Model], given: Settings, native_backends: Path | None
 ) -> list[object]:
-    home = next(ENVIRONMENT.glob("lib/python3.12/site-packages/pytriton/tritonserver"))
-    backends = native_backends or _python_backend(home, running.folder / "backends")
+    backends = native_backends or python_backend(running.folder / "backends")
     for model, settings in zip(models, chain(given.first, repeat(given)), strict=False):
         folder = running.folder / "models" / model.name
         _write_triton_model(folder, model, settings, native=native_backends is not None)
@@ -158,16 +165,10 @@ def _triton_command(
         "inter_op_thread_count=1",
     ]
     return [
-        home / "bin" / "tritonserver",
-        f"--model-repository={running.folder / 'models'}",
-        f"--backend-directory={backends}",
+        *triton_command(running.folder / "models", backends, running.ports),
         *(f"--backend-config=onnxruntime,{key}" for key in pool if given.one_pool),
         "--disable-auto-complete-config",
-        "--allow-metrics=false",
-        "--exit-timeout-secs=0",
         f"--http-thread-count={given.http_threads or engine.CORES}",
-        *(f"--{kind}-address={HOST}" for kind in running.ports),
-        *(f"--{kind}-port={port}" for kind, port in running.ports.items()),
     ]
 
 
@@ -197,30 +198,6 @@ def _mlserver_command(
     return [ENVIRONMENT / "bin" / "mlserver", "start", running.folder]
 
 
-def _peer_environment() -> dict[str, str]:
-    libraries = [ENVIRONMENT / "lib", *ENVIRONMENT.glob("lib/*/site-packages/nvidia_pytriton.libs")]
-    return {
-        **os.environ,
-        "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
-        "PATH": f"{ENVIRONMENT / 'bin'}:{os.environ['PATH']}",
-        "PYTHONHOME": str(ENVIRONMENT),
-        "PYTHONPATH": str(ADAPTERS),
-        "OMP_NUM_THREADS": "1",
-        "OTEL_SDK_DISABLED": "true",
-    }
-
-
-def _is_ready(port: int, model: Model) -> bool:
-    connection = HTTPConnection(HOST, port, timeout=60)
-    try:
-        connection.request("GET", f"/v2/models/{model.name}/ready")
-        return connection.getresponse().status == 200
-    except OSError:
-        return False
-    finally:
-        connection.close()
-
-
 @contextmanager
 def peer(
     options: Options, name: str, models: Sequence[Model], settings: Settings
@@ -232,33 +209,9 @@ def peer(
         else:
             backends = options.triton_backends if name == NATIVE_TRITON else None
             command = _triton_command(running, models, settings, backends)
-        log = running.folder / "server.log"
-        with log.open("w") as out:
-            process = subprocess.Popen(
-                [str(word) for word in command],
-                cwd=folder,
-                env=_peer_environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=out,
-                process_group=0,
-            )
-
-        def ready() -> bool:
-            if process.poll() is not None:
-                raise RuntimeError(f"{name} exited:\n{log.read_text()}")
-            return all(_is_ready(running.ports["http"], model) for model in models)
-
-        try:
-            wait_until(ready, f"{name} to be ready", 120)
+        port, names = running.ports["http"], [model.name for model in models]
+        with running_peer(command, running.folder, port, names, PYTHONPATH=str(ADAPTERS)):
             yield running
-        finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(5)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """The models that every server is given."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +13,13 @@ from harness.models import Model
 
 # Of the three unlike models. The first two are about ten times a request's time on one core.
 MIXED_SLOS_MS = (150.0, 100.0, 20.0)
+
+
+@dataclass(frozen=True)
+class PythonModel(Model):
+    """Servers run `code`, and their answers are checked against the ONNX file's."""
+
+    code: Path
 
 
 def _made(
@@ -38,6 +47,12 @@ def _made(
 def trivial(width: int = 4) -> Model:
     """It doubles its input."""
     return _made(f"double{width}", [helper.make_node("Add", ["x", "x"], ["y"])], {}, (width, width))
+
+
+def trivial_in_python() -> PythonModel:
+    twin = trivial()
+    code = Path(__file__).parent / "adapters" / "double.py"
+    return PythonModel(twin.name, twin.path, twin.source, twin.samples, code)
 
 
 def ranker() -> Model:

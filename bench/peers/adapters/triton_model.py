@@ -4,8 +4,9 @@ import json
 from typing import Any
 
 import numpy as np
-import triton_python_backend_utils as triton  # type: ignore[import-not-found]
 from ort_session import open_session  # type: ignore[import-not-found]
+
+import triton_python_backend_utils as triton
 
 
 class TritonPythonModel:
@@ -20,7 +21,8 @@ class TritonPythonModel:
         """Each request has one row."""
         inputs = {}
         for name in self.inputs:
-            rows = [triton.get_input_tensor_by_name(one, name).as_numpy() for one in requests]
+            tensors: list[Any] = [triton.get_input_tensor_by_name(one, name) for one in requests]
+            rows = [tensor.as_numpy() for tensor in tensors]
             inputs[name] = rows[0] if len(rows) == 1 else np.concatenate(rows)
         (output,) = self.session.run([self.output], inputs)
         return [
