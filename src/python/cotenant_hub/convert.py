@@ -60,6 +60,16 @@ def _show(source: Source, names: list[str], files: Path) -> None:
             shown.symlink_to(source.fetch(name).resolve())
 
 
+def _refuse_damaged(source: Source, names: list[str]) -> None:
+    for name in (name for name in names if name.endswith(".safetensors")):
+        try:
+            safetensors.safe_open(source.fetch(name), "numpy")
+        except safetensors.SafetensorError as error:
+            raise Refusal(
+                f"{name} is damaged, or is only a pointer of Git LFS ({summary(error)})"
+            ) from None
+
+
 def _why_no_original(layout: Layout) -> str:
     """Empty if the original can be loaded."""
     config = layout.config
@@ -115,6 +125,7 @@ class _Conversion:
         if not self.why_no_original:
             from cotenant_hub.originals import Original
 
+            _refuse_damaged(source, layout.weights)
             _show(source, layout.weights, files)
             transformers.logging.disable_progress_bar()
             self.original = Original(files, layout, self.preparation.input_names)

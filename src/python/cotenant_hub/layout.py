@@ -108,6 +108,13 @@ def _activation(path: Any, file: str) -> str:
     return name
 
 
+def _count(settings: dict[str, Any], key: str, file: str) -> int | None:
+    value = settings.get(key)
+    if value is not None and (type(value) is not int or value < 1):
+        raise Refusal(f"{file}: {key} must be a whole number above 0, and is {value!r}")
+    return value
+
+
 def _refuse_other_keys(settings: dict[str, Any], known: set[str], file: str) -> None:
     for key, value in settings.items():
         if value and key not in known:
@@ -126,7 +133,7 @@ def _read_transformer(source: Source, layout: Layout) -> None:
             output = call.get("method_output_name")
             if modality != "text" or output not in ("last_hidden_state", "logits"):
                 raise _unsupported(file, f"the modality {modality} with the output {output}")
-        layout.max_tokens = settings.get("max_seq_length")
+        layout.max_tokens = _count(settings, "max_seq_length", file)
         layout.lower_case = bool(settings.get("do_lower_case"))
 
 
@@ -211,7 +218,7 @@ def _read_modules(source: Source, settings: dict[str, Any]) -> Layout:
     elif not layout.pooling:
         raise _unsupported("modules.json", "a model without Pooling")
     layout.prompt = (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or ""
-    layout.dimensions = settings.get("truncate_dim")
+    layout.dimensions = _count(settings, "truncate_dim", "config_sentence_transformers.json")
     return layout
 
 

@@ -17,18 +17,30 @@ from cotenant_hub.messages import Refusal
 
 Tensors = dict[str, np.ndarray]
 
+# Those of a pretrained_cfg that shape the network.
+_TIMM_KEYS = ("num_classes", "input_size", "fixed_input_size", "first_conv", "classifier")
+
 
 def _load_timm(folder: Path, config: dict[str, Any]) -> Any:
+    import safetensors.torch
     import timm
 
     name = config["architecture"]
-    if not timm.is_model(name):
+    if not timm.is_model(name) or ":" in name:
         raise Refusal(f"timm {timm.__version__} has no architecture {name}; upgrade timm")
-    # Such an argument can name a pickle or a download.
-    for key in config.get("model_args") or {}:
+    arguments = config.get("model_args") or {}
+    for key in arguments:
+        # Such an argument can name a pickle or a download.
         if "checkpoint" in key or "pretrained" in key:
             raise Refusal(f"config.json: the setting model_args.{key} is not supported")
-    return timm.create_model(f"local-dir:{folder}", pretrained=True)
+    # Given a folder, some releases of timm would unpickle its files.
+    weights: dict[str, Any] = {}
+    for file in folder.glob("*.safetensors"):
+        weights.update(safetensors.torch.load_file(file))
+    stated = {**config.get("pretrained_cfg", {}), **config}
+    settings = {key: stated[key] for key in _TIMM_KEYS if key in stated}
+    settings["state_dict"] = weights
+    return timm.create_model(name, pretrained=True, pretrained_cfg=settings, **arguments)
 
 
 def _load_transformers(folder: Path, layout: Layout) -> Any:

@@ -41,7 +41,7 @@ def _from_folder(source: Source, shelf: Shelf) -> Facts:
 def _newest(repository: Repository, shelf: Shelf, known: Facts | None) -> Facts:
     if not packages.is_installed("huggingface_hub"):
         # Without it nothing is known of the model, and one command is to install all.
-        packages.require(["huggingface_hub"] if known else packages.FOR_ANY_MODEL)
+        packages.require(["huggingface_hub"] if known else packages.PACKAGES)
     try:
         snapshot = repository.look_up(SHORT_WAIT_S if known else LONG_WAIT_S)
     except Refusal as refusal:
