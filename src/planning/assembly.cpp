@@ -123,7 +123,11 @@ PlanInput assemble_plan_input(const Config& config, Workload workload) {
   for (const ModelConfig& model : workload.models) {
     if (model.upstream.empty()) {
       input.models.push_back(model.spec);
-      if (!model.path.empty()) input.engines[model.spec.profile] = engine_of(model).name;
+      if (model.path.empty()) continue;
+      // A model that is code shares no process, and so counts as an engine of its own.
+      const EngineManifest& engine = engine_of(model);
+      input.engines[model.spec.profile] =
+          engine.runs_code ? engine.name + "/" + model.spec.profile : engine.name;
       continue;
     }
     upstream.push_back({&model, model.spec});

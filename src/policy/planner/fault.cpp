@@ -64,7 +64,7 @@ Fault arrangement_fault(const DeviceSpec& spec, const std::vector<Slice>& slices
 Fault device_fault(const PlanInput& input, const std::vector<Demand>& demands,
                    const DevicePlan& device) {
   const DeviceSpec& spec = spec_of(input.devices, device.device);
-  const int engines = engine_count(input, whole_loads(demands));
+  const int engines = engine_count(input, spec, whole_loads(demands));
   if (Fault fault = arrangement_fault(spec, device.slices, engines)) return fault;
   DeviceSpace room(spec);
   double device_mib = 0;

@@ -136,7 +136,7 @@ int turn_taking_in(const PlanInput& input, const std::vector<Demand>& demands, c
     std::ranges::copy(loads_in(demands, plan, slice), std::back_inserter(loads));
     streams += slice.size.streams;
   }
-  return std::min(streams, turn_taking_slowdown(spec, engine_count(input, loads)));
+  return std::min(streams, turn_taking_slowdown(spec, engine_count(input, spec, loads)));
 }
 
 }  // namespace

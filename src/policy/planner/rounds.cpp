@@ -18,10 +18,12 @@ int most_rows(const Curve& curve, const Demand& demand) {
 
 }  // namespace
 
-Rounds::Rounds(const Problem& problem, double padding)
-    : problem_(problem),
-      padding_(padding),
-      engines_(engine_count(problem.input, whole_loads(problem.demands))) {}
+Rounds::Rounds(const Problem& problem, double padding) : problem_(problem), padding_(padding) {
+  const std::vector<SharedLoad> loads = whole_loads(problem.demands);
+  for (const DeviceSpec& device : problem.input.devices) {
+    engines_.push_back(engine_count(problem.input, device, loads));
+  }
+}
 
 std::vector<int> Rounds::sizes(int spec, int demand) const {
   std::vector<int> found;
@@ -39,7 +41,7 @@ SliceSize Rounds::size_of(int spec, int units) const {
 }
 
 double Rounds::worker_mib(int spec) const {
-  return worker_memory_mib(problem_.input.devices[spec], size_of(spec, 1), engines_);
+  return worker_memory_mib(problem_.input.devices[spec], size_of(spec, 1), engines_[spec]);
 }
 
 Turn Rounds::turn(int spec, int units, int demand, double rate) const {
@@ -150,14 +152,15 @@ Contention Rounds::contention(const RoundDevice& device, const RoundSlice& slice
     const Interference& model = problem_.input.interference;
     felt.slowdown = worst_slowdown(model, pressure(turn), neighbours) *
                     unmeasured_slowdown(model, spec, *turn.curve) *
-                    turn_taking_slowdown(spec, engines_);
+                    turn_taking_slowdown(spec, engines_[device.spec]);
   }
   return felt;
 }
 
 bool Rounds::fit(RoundDevice& device) const {
   const DeviceSpec& spec = problem_.input.devices[device.spec];
-  if (worker_mib(device.spec) > 0 && engines_ * std::ssize(device.slices) > kMostOwnWorkers) {
+  if (worker_mib(device.spec) > 0 &&
+      engines_[device.spec] * std::ssize(device.slices) > kMostOwnWorkers) {
     return false;
   }
   // Batches set the interference, which sets the batches. Slowdowns only rise, so this settles.

@@ -67,7 +67,7 @@ class Rounds {
 
   const Problem& problem_;
   double padding_;
-  int engines_;
+  std::vector<int> engines_;  // By kind of device.
 };
 
 }  // namespace cotenant::planner

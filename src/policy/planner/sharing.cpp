@@ -26,11 +26,13 @@ std::vector<SharedLoad> whole_loads(const std::vector<Demand>& demands) {
   return loads;
 }
 
-int engine_count(const PlanInput& input, const std::vector<SharedLoad>& loads) {
+int engine_count(const PlanInput& input, const DeviceSpec& device,
+                 const std::vector<SharedLoad>& loads) {
   std::set<std::string> engines;
   for (const SharedLoad& load : loads) {
     const auto engine = input.engines.find(load.demand->profile);
-    if (engine != input.engines.end()) engines.insert(engine->second);
+    if (engine == input.engines.end()) continue;
+    if (!input.profiles.curves(engine->first, device.name).empty()) engines.insert(engine->second);
   }
   return std::max(1, static_cast<int>(engines.size()));
 }

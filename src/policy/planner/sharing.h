@@ -15,8 +15,9 @@ struct SharedLoad {
 
 std::vector<SharedLoad> whole_loads(const std::vector<Demand>& demands);
 
-// Each of the loads' engines needs a worker.
-int engine_count(const PlanInput& input, const std::vector<SharedLoad>& loads);
+// Each engine of the loads that can run on the device needs a worker.
+int engine_count(const PlanInput& input, const DeviceSpec& device,
+                 const std::vector<SharedLoad>& loads);
 
 // The factor on batches that run at once. Without MPS, a GPU's workers take turns on all of it.
 int turn_taking_slowdown(const DeviceSpec& device, int engines);

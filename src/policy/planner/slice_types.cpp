@@ -122,7 +122,7 @@ SliceType make_shape(const PlanInput& input, const std::vector<Demand>& demands,
                      SliceSize size, const Surroundings& around) {
   const DeviceSpec& device = input.devices[spec];
   const std::vector<SharedLoad> loads = whole_loads(demands);
-  const int engines = engine_count(input, loads);
+  const int engines = engine_count(input, device, loads);
   SliceType shape{.spec = spec,
                   .size = size,
                   .preempts = can_preempt(device, size),
@@ -143,7 +143,8 @@ SliceType make_shape(const PlanInput& input, const std::vector<Demand>& demands,
     if (has_all || (is_wary && mates[d].are_heavier)) felt.mates = mates[d];
     if ((around.has_neighbours || size.streams > 1) &&
         (is_wary || device_count(input.devices) == 1)) {
-      felt.slowdown *= turn_taking_slowdown(device, engines);
+      const int at_once = around.has_neighbours ? engines : std::min(engines, size.streams);
+      felt.slowdown *= turn_taking_slowdown(device, at_once);
     }
     shape.costs[d] = BatchCosts(BatchTimes(*curve, size.streams, felt), demands[d],
                                 shape.memory_mib - shape.worker_mib);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <span>
 #include <utility>
@@ -75,9 +74,11 @@ double Device::streams_slowdown(const Running& own) const {
 
 double Device::turn_taking_slowdown() const {
   if (has_mps_) return 1;
-  unsigned engines = 0;
-  for (const Running& each : std::span(slots_).first(running_)) engines |= 1U << each.work.engine;
-  return std::popcount(engines);
+  const std::span running = std::span(slots_).first(running_);
+  const auto engine_of = [](const Running& each) { return each.work.engine; };
+  return static_cast<double>(std::ranges::count_if(running, [&](const Running& each) {
+    return &*std::ranges::find(running, each.work.engine, engine_of) == &each;
+  }));
 }
 
 bool Device::pop_finished(Time now, Batch& batch) {

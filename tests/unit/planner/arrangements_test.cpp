@@ -9,6 +9,7 @@
 #include "policy/arrangement.h"
 #include "policy/live_cost.h"
 #include "policy/planner/forecast.h"
+#include "policy/planner/sharing.h"
 #include "sim/node/simulation.h"
 #include "traffic_cases.h"
 
@@ -248,6 +249,16 @@ TEST(Sharing, TwoEnginesTakeTurnsWithoutMps) {
   EXPECT_GT(simulated_without, 1.7 * simulated);
   input.engines["a"] = "torch";
   EXPECT_EQ(tails_ms(input, two_slices(false)), std::pair(planned, simulated));
+}
+
+TEST(Sharing, AnEngineThatIsNotOnTheGpuTakesNoTurnThere) {
+  PlanInput input = two_captured_models();
+  input.devices[0].name = "gpu";
+  input.profiles.add({.model = "tokenise", .device = "cpu", .latency_ms = 1});
+  input.models.push_back({"tokenise", "tokenise", 1000, 99, 1});
+  input.engines = {{"a", "onnx"}, {"b", "python/b"}, {"tokenise", "python/tokenise"}};
+  const std::vector<planner::Demand> demands = planner::demands_of(input, {});
+  EXPECT_EQ(planner::engine_count(input, input.devices[0], planner::whole_loads(demands)), 2);
 }
 
 TEST(Sharing, SlicesThatWereProfiledAloneAreTakenToInterfere) {
