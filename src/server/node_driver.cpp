@@ -144,7 +144,8 @@ LoadedModel NodeDriver::hold(const std::shared_ptr<LoadedDefinition>& loaded) {
     if (!version.model) continue;
     models_[version.model->id()] = version.model;
     model.versions.push_back({version.model->id(), version.planned_name,
-                              version.model->engine_name(), version.same_timings_as});
+                              version.model->engine_name(), version.same_timings_as,
+                              version.model->runs_code()});
   }
   return model;
 }

@@ -12,6 +12,10 @@ namespace {
 
 constexpr Duration kFaultReportedWithin = std::chrono::milliseconds(200);
 
+bool have_one_size(const StreamSlot& a, const StreamSlot& b) {
+  return a.cores.size() == b.cores.size() && a.units == b.units;
+}
+
 }  // namespace
 
 WorkerTable::WorkerTable(const Config& config, Runtime& runtime, JobHooks jobs,
@@ -67,11 +71,15 @@ bool WorkerTable::has_had_own_fault(int device) const {
   return last != own_faults_.end() && clock_now() - last->second < 3 * kFaultReportedWithin;
 }
 
-// If no thread can be started, the worker is ended on this one.
 void WorkerTable::end(WorkerId id) {
   MutexLock lock(mutex_);
   std::shared_ptr<WorkerProcess> process = std::move(workers_.extract(id).mapped());
   lock.unlock();
+  end_on_a_thread(std::move(process));
+}
+
+// If no thread can be started, the worker is ended on this one.
+void WorkerTable::end_on_a_thread(std::shared_ptr<WorkerProcess> process) {
   catch_failure([&] { threads_.start("end worker", [process = std::move(process)] {}); });
 }
 
@@ -102,13 +110,14 @@ model_event::Opened WorkerTable::open_sessions(const model_action::Open& action,
     std::ranges::copy(slots_of(device, place.first_unit, place.size),
                       std::back_inserter(all_slots));
   }
-  const OpenOptions options{action.rows, action.is_new, needs_shared_weights(all_slots),
-                            action.can_wait};
+  OpenOptions options{action.rows, action.is_new, needs_shared_weights(all_slots), action.can_wait};
   model_event::Opened opened{action.session};
   opened.failure = catch_failure([&] {
     auto sessions = std::make_unique<SliceSessions>(SliceSessions{model});
     try {
       for (const StreamSlot& slot : slots_of(device, action.place.first_unit, action.place.size)) {
+        options.planned_streams = static_cast<int>(std::ranges::count_if(
+            all_slots, [&](const StreamSlot& other) { return have_one_size(slot, other); }));
         sessions->by_stream.push_back(model->open(worker, slot, options));
       }
     } catch (const ExecutionError& error) {
@@ -135,9 +144,11 @@ WorkerTable::Process WorkerTable::process(WorkerId id) const {
 void WorkerTable::stop() {
   is_stopping_ = true;
   MutexLock lock(mutex_);
-  for (const auto& worker : opening_) worker->end("was ended: the server is stopping");
-  const auto workers = std::exchange(workers_, {});
+  for (const auto& worker : opening_) worker->end("the server is stopping");
+  auto workers = std::exchange(workers_, {});
   lock.unlock();
+  // Together, since each Python model may take seconds to finalize.
+  for (auto& [id, process] : workers) end_on_a_thread(std::move(process));
   threads_.join();
 }
 

@@ -37,6 +37,7 @@ class WorkerTable {
 
  private:
   void launch(const model_action::StartWorker& action);
+  void end_on_a_thread(std::shared_ptr<WorkerProcess> process);
   model_event::Opened open_sessions(const model_action::Open& action, WorkerProcess& worker,
                                     const std::shared_ptr<const Model>& model);
   void report_loss(const model_action::StartWorker& started, const WorkerLoss& loss);

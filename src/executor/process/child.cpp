@@ -85,15 +85,18 @@ Duration children_cpu_time() {
   return total + workers.forgotten;
 }
 
+// MPS rounds a percentage down to whole pairs of SMs.
+int percent_of(const GpuInfo& gpu, int units) {
+  return (100 * gpu.sms_of(units) + gpu.sms - 1) / gpu.sms;
+}
+
 std::vector<std::string> worker_settings(const DeviceConfig& device, SliceSize size) {
   const GpuInfo& gpu = device.gpu;
   if (gpu.uuid.empty()) return {};
   std::vector settings = {fmt::format("{}={}", mps::kDevicesVariable, gpu.uuid)};
   // Under MPS all clients' connections come from one pool, so a worker takes few where few will do.
   if (size.own_worker) {
-    // MPS rounds a percentage down to whole pairs of SMs.
-    const int percent = (100 * gpu.sms_of(size.units) + gpu.sms - 1) / gpu.sms;
-    settings.push_back(fmt::format("{}={}", mps::kPercentVariable, percent));
+    settings.push_back(fmt::format("{}={}", mps::kPercentVariable, percent_of(gpu, size.units)));
     settings.push_back(fmt::format("{}={}", kConnectionsVariable, std::min(32, 2 * size.streams)));
   } else if (device.spec.arrangement == Arrangement::kTurns &&
              std::getenv(kConnectionsVariable) == nullptr) {

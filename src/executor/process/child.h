@@ -17,6 +17,9 @@ namespace cotenant {
 // all that have ended.
 Duration children_cpu_time();
 
+// What MPS is told, to hold a client to so many units.
+int percent_of(const GpuInfo& gpu, int units);
+
 // The variables that show a worker only its GPU, if it has one, and that hold the worker of a slice
 // to the slice's SMs.
 std::vector<std::string> worker_settings(const DeviceConfig& device, SliceSize size);

@@ -40,6 +40,7 @@ int poll_timeout_until(Time time) {
 
 WorkerConnection::WorkerConnection(WorkerProcess::Options options)
     : options_(std::move(options)),
+      gpu_info_(options_.device->gpu),
       gpu_(options_.device->gpu.uuid),
       gpu_index_(options_.device->index),
       settings_(worker_settings(*options_.device, options_.size)),

@@ -23,6 +23,7 @@ class WorkerConnection {
   pid_t pid() const { return pid_; }
   bool is_lost() const { return is_lost_; }
   const WorkerProcess::Options& options() const { return options_; }
+  const GpuInfo& gpu() const { return gpu_info_; }
 
   // It comes taken. `files` are for an OpenRequest. Throws ExecutionError.
   std::shared_ptr<WorkerChannel> add_channel(const std::vector<int>& cores, bool background,
@@ -53,6 +54,7 @@ class WorkerConnection {
   std::vector<std::shared_ptr<WorkerChannel>> live_channels() REQUIRES(mutex_);
 
   WorkerProcess::Options options_;
+  GpuInfo gpu_info_;
   std::string gpu_;  // Its UUID. Empty on cores.
   int gpu_index_;
   std::vector<std::string> settings_;  // For its environment.

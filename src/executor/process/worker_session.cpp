@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "executor/process/call.h"
+#include "executor/process/child.h"
 #include "util/clock.h"
 
 namespace cotenant {
@@ -122,10 +123,14 @@ WorkerSession::~WorkerSession() { worker_->close_session(number_); }
 void WorkerSession::open(const ModelFile& file, const StreamSlot& slot,
                          const SessionOptions& options) {
   const auto channel = worker_->add_channel(cores_, background_, descriptors_of(file));
-  const size_t bytes =
-      ipc::encode(ipc::OpenRequest{number_, file, slot, options.padded_rows, options.shares_weights,
-                                   options.planned_streams},
-                  channel->mailbox().request_space());
+  ipc::OpenRequest request{
+      number_, file, slot, options.padded_rows, options.shares_weights, options.planned_streams};
+  // No green context can confine another process, as that of a model that is code.
+  if (const GpuInfo& gpu = worker_->gpu();
+      slot.on_gpu() && !slot.own_worker && slot.units < gpu.units) {
+    request.file.context["gpu_percent"] = std::to_string(percent_of(gpu, slot.units));
+  }
+  const size_t bytes = ipc::encode(request, channel->mailbox().request_space());
   info_ = expect_reply<SessionInfo>(
       *worker_, model_, call_worker(*worker_, *channel, {bytes, model_, true}, options.limits));
 }

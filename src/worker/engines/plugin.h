@@ -198,13 +198,12 @@ struct cotenant_opening {
   // For a model that is code: what it is told of itself. See ModelFile::context.
   struct cotenant_settings context;
 
-  // The rest are for such models too. On a GPU they get no stream, and may use so many percent of
-  // its SMs, or 0 for all that the worker may.
+  // The rest are for such models too. On a GPU they get no stream, and the worker has no context.
+  // If their slice is a part of what it may use, the setting `gpu_percent` above says how large.
   const struct cotenant_host* host;  // Valid as long as the process lives.
-  int32_t gpu_percent;
-  int32_t first_core;      // The one beside `helper_cores`. Negative for any.
-  uint64_t model_id;       // As ModelFile::id.
-  size_t planned_streams;  // As in SessionOptions.
+  int32_t first_core;                // The one beside `helper_cores`. Negative for any.
+  uint64_t model_id;                 // As ModelFile::id.
+  size_t planned_streams;            // As in SessionOptions.
 };
 
 // A function that fails writes its reason to `error`, which has COTENANT_ERROR_BYTES.

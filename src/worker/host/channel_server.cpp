@@ -3,6 +3,7 @@
 #include <set>
 
 #include "device/cuda/gpu.h"
+#include "device/cuda/nvml.h"
 #include "util/background.h"
 #include "util/process_tree.h"
 #include "util/scheduling.h"
@@ -41,6 +42,13 @@ Descriptor take_first(std::vector<Descriptor>& descriptors) {
   Descriptor first = std::move(descriptors.front());
   descriptors.erase(descriptors.begin());
   return first;
+}
+
+uint64_t used_memory(const WorkerState& state) {
+  if (state.gpu_uuid.empty()) return resident_memory_of_tree(::getpid());
+  if (state.gpu != nullptr) return state.gpu->info().memory_bytes - state.gpu->free_memory();
+  const nvml::Memory memory = nvml::memory(state.gpu_uuid).value_or(nvml::Memory{});
+  return memory.total - memory.free;
 }
 
 }  // namespace
@@ -137,9 +145,7 @@ ipc::Reply ChannelServer::handle(const ipc::Request& request) {
   }
   if (const auto* memory = std::get_if<ipc::MemoryRequest>(&request)) {
     if (memory->trims) state_.reclaimer.flush().wait();
-    Gpu* gpu = state_.gpu;
-    return ipc::MemoryReply{gpu != nullptr ? gpu->info().memory_bytes - gpu->free_memory()
-                                           : resident_memory_of_tree(::getpid())};
+    return ipc::MemoryReply{used_memory(state_)};
   }
   return ipc::GpuCheckReply{state_.engine.why_no_gpu()};
 }

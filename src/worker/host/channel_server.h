@@ -13,7 +13,8 @@ class Gpu;
 // What the channels of a worker share. It lasts as long as the process.
 struct WorkerState {
   const Engine& engine;
-  Gpu* gpu;  // Null on cores.
+  std::string gpu_uuid;  // Empty on cores.
+  Gpu* gpu;  // Null there, and where the models are code, which opens the GPU by itself.
   OpenModels models{engine};
   Reclaimer reclaimer{engine.runs_code()};
 };

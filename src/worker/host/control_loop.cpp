@@ -52,7 +52,7 @@ void start_channel(WorkerState& state, const ipc::AddChannel& settings,
 
 [[noreturn]] void finish_and_exit(WorkerState& state, ChannelServers& channels) {
   const Time deadline =
-      clock_now() + (state.gpu != nullptr ? kTimeToFinishOnGpu : kTimeToFinishOnCores);
+      clock_now() + (state.gpu_uuid.empty() ? kTimeToFinishOnCores : kTimeToFinishOnGpu);
   for (; !channels.empty() && clock_now() < deadline; forget_ended(channels)) {
     for (const auto& [number, held] : channels) {
       if (const auto channel = held.lock()) channel->close();

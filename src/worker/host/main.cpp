@@ -25,16 +25,17 @@ bool has_control_socket() {
   return ::fstat(ipc::kControlDescriptor, &status) == 0 && S_ISSOCK(status.st_mode);
 }
 
-const Engine& load_engine(const std::string& name) {
+const EngineManifest& manifest_of(const std::string& name) {
   const auto manifest = std::ranges::find(engine_table(), name, &EngineManifest::name);
   if (manifest == engine_table().end()) throw InputError("there is no engine '{}'", name);
-  return Engine::load(*manifest);
+  return *manifest;
 }
 
 // `uuid` is empty on cores. It returns only by throwing, before it is ready.
 void work(const std::string& engine, const std::string& uuid) {
-  Gpu* gpu = uuid.empty() ? nullptr : &Gpu::with_uuid(uuid);
-  WorkerState state{load_engine(engine), gpu};
+  const EngineManifest& manifest = manifest_of(engine);
+  Gpu* gpu = uuid.empty() || manifest.runs_code ? nullptr : &Gpu::with_uuid(uuid);
+  WorkerState state{Engine::load(manifest), uuid, gpu};
   listen_to_compiling(ChannelServer::report_compiling);
   std::optional<FaultWatch> faults;
   if (gpu != nullptr) {

@@ -94,16 +94,10 @@ std::vector<const char*> pointers_to(const std::vector<std::string>& names) {
   return pointers;
 }
 
+// A worker is shown only its own GPU.
 int ordinal_of(const StreamSlot& slot, const GpuStream* stream) {
   if (stream != nullptr) return stream->gpu().ordinal();
-  return slot.on_gpu() ? Gpu::with_uuid(slot.gpu).ordinal() : COTENANT_NO_GPU;
-}
-
-// A slice's own worker has its share in its environment already. MPS rounds a percentage down.
-int gpu_percent_of(const StreamSlot& slot) {
-  if (!slot.on_gpu() || slot.own_worker) return 0;
-  const GpuInfo& gpu = Gpu::with_uuid(slot.gpu).info();
-  return slot.units < gpu.units ? (100 * gpu.sms_of(slot.units) + gpu.sms - 1) / gpu.sms : 0;
+  return slot.on_gpu() ? 0 : COTENANT_NO_GPU;
 }
 
 // An engine's token for one run, which a request to stop trips.
@@ -164,7 +158,6 @@ Instance::Instance(const Engine& engine, const ModelFile& file, const StreamSlot
                                     .report_compiling = report_compiling,
                                     .context = {context.data(), context.size()},
                                     .host = &host_for_engines(),
-                                    .gpu_percent = gpu_percent_of(slot),
                                     .first_core = slot.cores.empty() ? -1 : slot.cores.front(),
                                     .model_id = file.id,
                                     .planned_streams = static_cast<size_t>(file.planned_streams)};

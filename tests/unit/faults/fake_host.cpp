@@ -115,7 +115,8 @@ void FakeHost::add_load(const std::string& name, const std::vector<LoadId>& curr
   if (source.failure) prepared.failure = source.failure;
   LoadedModel loaded{++last_load_, name, std::to_string(source.revision), source.spec.rate};
   loaded.stages = source.stages;
-  if (source.stages.empty()) loaded.versions = {{loaded.id, name, "engine", replaced}};
+  if (source.stages.empty())
+    loaded.versions = {{loaded.id, name, "engine", replaced, source.runs_code}};
   loads_[loaded.id] = source;
   prepared.loaded.push_back(std::move(loaded));
 }

@@ -25,6 +25,7 @@ class FakeHost {
     int revision = 1;
     Duration load_time = std::chrono::milliseconds(20);
     std::optional<Failure> failure;
+    bool runs_code = false;
   };
   struct Worker {
     int device = 0;

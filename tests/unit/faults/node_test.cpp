@@ -234,6 +234,19 @@ TEST_F(OneNode, AModelThatWasOnlyRunningGoesBackToTheSharedWorker) {
   EXPECT_EQ(host().worker_of("a"), host().worker_of("b"));
 }
 
+TEST_F(OneNode, AModelThatIsCodeHasAWorkerToItselfWhileItIsLoaded) {
+  start({{"a", 0}});
+  for (const std::string name : {"b", "c"}) {
+    add(name).runs_code = true;
+    ASSERT_FALSE(finish(Ask::kLoad, name));
+  }
+  EXPECT_EQ(host().workers.size(), 3U);
+  ASSERT_FALSE(finish(Ask::kUnload, "b"));
+  world().run_for(1s);
+  EXPECT_EQ(host().workers.size(), 2U);
+  EXPECT_NE(host().worker_of("a"), host().worker_of("c"));
+}
+
 TEST_F(OneNode, ABrokenDeviceIsRetriedLessAndLessAndStopsNoOther) {
   start({{"a", 60}, {"b", 60}}, {.devices = several_devices(2).devices});
   host().broken_devices = {device_of("a")};

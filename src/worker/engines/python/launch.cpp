@@ -36,8 +36,8 @@ std::vector<std::string> environment_for(const cotenant_opening& opening) {
   for (const char* name : kWithheldVariables) variables.erase(name);
   for (const char* name : kPoolSizeVariables) variables[name] = std::to_string(opening.helpers + 1);
   if (opening.helpers == 0) variables["TOKENIZERS_PARALLELISM"] = "false";
-  if (opening.gpu_percent > 0) {
-    variables["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = std::to_string(opening.gpu_percent);
+  if (const std::string percent = find_setting(opening.context, "gpu_percent"); !percent.empty()) {
+    variables["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = percent;
   }
   std::vector<std::string> environment;
   environment.reserve(variables.size());

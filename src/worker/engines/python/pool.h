@@ -43,8 +43,11 @@ class InterpreterPool {
   using Members = std::list<Member>;
 
   Members::iterator choose_free(const Slot* slot) REQUIRES(mutex_);
-  void start_replacing(Member& member, const Slot& slot);
-  void replace(const std::vector<int>& cores, const std::stop_token& stop);
+  void note_wait(const Slot& slot) REQUIRES(mutex_);
+
+  // On a thread of its own. The interpreter takes the place of `replaced`, unless that is null.
+  void start_another(const Slot& slot, Member* replaced) REQUIRES(mutex_);
+  void start_and_add(const std::vector<int>& cores, const std::stop_token& stop);
 
   const Launch launch_;
   Mutex adding_;
@@ -54,9 +57,10 @@ class InterpreterPool {
   std::shared_ptr<const ModelDescription> description_ GUARDED_BY(mutex_);
   size_t slots_ GUARDED_BY(mutex_) = 0;
   uint64_t uses_ GUARDED_BY(mutex_) = 0;
-  bool is_replacing_ GUARDED_BY(mutex_) = false;
+  std::optional<Time> short_since_ GUARDED_BY(mutex_);  // When a run first waited for one.
+  bool is_starting_ GUARDED_BY(mutex_) = false;
   Member* replaced_ GUARDED_BY(mutex_) = nullptr;  // Null once it has been removed.
-  std::jthread replacer_ GUARDED_BY(mutex_);
+  std::jthread starter_ GUARDED_BY(mutex_);
 };
 
 }  // namespace cotenant::python
