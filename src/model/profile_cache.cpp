@@ -2,11 +2,17 @@
 
 #include <fmt/ranges.h>
 
+#include <unistd.h>
+
+#include <cstdlib>
+
 #include "config/profile_csv.h"
 #include "device/host.h"
 #include "util/cache_folder.h"
 #include "util/files.h"
 #include "util/log.h"
+#include "util/python.h"
+#include "util/text.h"
 
 namespace cotenant {
 namespace {
@@ -18,6 +24,17 @@ size_t digest(std::string_view bytes) { return std::hash<std::string_view>()(byt
 // An entry's companion holds its digest. A file cut short at a line's end would otherwise pass.
 fs::path seal_of(fs::path entry) { return entry.replace_extension(".sum"); }
 
+// Virtual environments share one program, so its path counts as well as its file.
+std::string interpreter_identity() {
+  fs::path program = python_program();
+  const char* folders = std::getenv("PATH");
+  for (const std::string_view folder : split(folders != nullptr ? folders : "", ':')) {
+    const fs::path candidate = folder / program;
+    if (!program.has_parent_path() && ::access(candidate.c_str(), X_OK) == 0) program = candidate;
+  }
+  return fmt::format("|{}|{}", fs::absolute(program).string(), file_stamp(program));
+}
+
 }  // namespace
 
 fs::path cache_entry(const Model& model, const std::string& conditions, std::string_view ending) {
@@ -27,6 +44,7 @@ fs::path cache_entry(const Model& model, const std::string& conditions, std::str
   if (const ModelFile& file = model.file(); file.precision != static_cast<DataType>(0)) {
     key += fmt::format("|{}|{}", name_of(file.precision), file.channels_last ? "NHWC" : "NCHW");
   }
+  if (model.runs_code()) key += interpreter_identity();
   return cache_folder() / "profiles" / fmt::format("{:016x}{}", digest(key), ending);
 }
 

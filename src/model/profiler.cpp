@@ -8,6 +8,7 @@
 #include "model/code_model.h"
 #include "model/profile_cache.h"
 #include "model/seating.h"
+#include "model/shared_core.h"
 #include "model/slice_timing.h"
 #include "model/time_limits.h"
 #include "model/timing.h"
@@ -145,6 +146,7 @@ Profiler::Measurement Profiler::measure_all_sizes(const Model& model) {
   std::vector<ProfileRow> rows;
   SliceTimer timer(model, device_, workers_);
   measure_sizes(model, sizes_to_profile(device_.spec), timer, rows);
+  add_shared_core(model, device_, workers_, rows);
   bool is_whole = true;
   try {
     if (is_worth_own_workers(model, timer)) {
@@ -269,6 +271,7 @@ std::vector<ProfileRow> Profiler::estimate_code(const Model& model, bool may_run
            .memory_mib = size.streams * static_cast<double>(model.loaded_bytes()) / kMiB});
     }
   }
+  if (may_run && model.has_sample()) add_shared_core(model, device_, workers_, rows);
   return labelled(std::move(rows), model);
 }
 

@@ -17,7 +17,10 @@ std::vector<StreamSlot> slots_of(const DeviceConfig& device, int first_unit, Sli
     const int first = stream * size.units / size.streams;
     const int end = std::max(first + 1, (stream + 1) * size.units / size.streams);
     const auto cores = device.cores.begin() + first_unit;
-    slots.push_back({.cores = {cores + first, cores + end}});
+    StreamSlot slot{.cores = {cores + first, cores + end}};
+    // Streams that share a core are numbered, since a worker has one session for each slot.
+    if (size.streams > size.units && stream > 0) slot.stream = stream;
+    slots.push_back(std::move(slot));
   }
   return slots;
 }

@@ -161,7 +161,9 @@ void refuse_changes_of_meaning(const ConfigFile& file, bool is_forwarded) {
 std::vector<std::string> ignored_tuning(const ConfigFile& file) {
   const inference::ModelConfig& message = file.message();
   const inference::ModelDynamicBatching& batching = message.dynamic_batching();
-  const auto tunes = [](inference::ModelInstanceGroup group) {
+  const bool is_python = is_python_model(file);
+  const auto tunes = [&](inference::ModelInstanceGroup group) {
+    if (is_python) group.clear_count();
     group.clear_name();
     group.clear_kind();
     group.clear_gpus();
@@ -176,7 +178,7 @@ std::vector<std::string> ignored_tuning(const ConfigFile& file) {
       {"preferred_batch_size", !batching.preferred_batch_size().empty()},
       {"max_queue_delay_microseconds", batching.max_queue_delay_microseconds() > 0},
       {"max_inflight_requests", message.ensemble_scheduling().max_inflight_requests() > 0},
-      {"model_warmup", !message.model_warmup().empty() && !is_python_model(file)},
+      {"model_warmup", !message.model_warmup().empty() && !is_python},
       {"response_cache", message.response_cache().enable()},
       {"cc_model_filenames", !message.cc_model_filenames().empty()},
       {"metric_tags", !message.metric_tags().empty()},

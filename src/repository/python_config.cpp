@@ -16,6 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int kMostInstances = 64;
 constexpr size_t kMostWarmupElements = size_t{1} << 28;
 
 template <typename Message>
@@ -173,6 +174,15 @@ void adopt_completed_config(const std::string& json, ModelConfig& config) {
     config.max_batch_is_bound = config.max_batch_is_bound || max_batch == 0;
     max_batch = config.max_batch_is_bound ? bound : std::min(max_batch, bound);
   }
+}
+
+int instance_count(const ModelConfig& config) {
+  const inference::ModelConfig message = repository::message_of(config);
+  int64_t count = 0;
+  for (const inference::ModelInstanceGroup& group : message.instance_group()) {
+    if (!group.passive()) count += group.count();
+  }
+  return static_cast<int>(std::clamp<int64_t>(count, 1, repository::kMostInstances));
 }
 
 std::vector<std::vector<Tensor>> warmup_requests(const ModelConfig& config) {

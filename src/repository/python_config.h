@@ -17,6 +17,9 @@ std::map<std::string, std::string> python_context(const ModelConfig& config, boo
 // InputError if that cannot be served.
 void adopt_completed_config(const std::string& json, ModelConfig& config);
 
+// How many processes Triton would run on cores, by `instance_group`.
+int instance_count(const ModelConfig& config);
+
 // One request for each entry of `model_warmup`. Throws InputError.
 std::vector<std::vector<Tensor>> warmup_requests(const ModelConfig& config);
 

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -279,6 +280,45 @@ def test_a_file_is_profiled_planned_and_served_in_a_pipeline(tmp_path):
     assert cotenant("plan", tmp_path / "cotenant.yaml").returncode == 0
     with Server(tmp_path, config) as server:
         assert outputs(post(server, "twice", tensor("x", [1, 2, 3]))) == {"y": ([3], [2, 3, 4])}
+
+
+def test_a_model_that_waits_may_have_its_instances_on_one_core(tmp_path):
+    answer = """
+        time.sleep(0.05)
+        while request.request_id() and len(list(Path(__file__).parent.glob(".in-*"))) < 3:
+            Path(__file__).with_name(f".in-{os.getpid()}").touch()
+            time.sleep(0.01)
+        return reply(y=get(request, "x"))
+    """
+    settings = parameters(slo_ms=1000, rate=25, max_run_ms=10_000)
+    add_python(tmp_path / "models", "m", answer, X_TO_Y + "instance_group { count: 3 }" + settings)
+    config = {"devices": ONE_CORE, "planning": {"replan": False}}
+    arguments = ["--model-repository", tmp_path / "models"]
+    with Server(tmp_path, config, arguments) as server, ThreadPoolExecutor(3) as pool:
+        assert "as 3 streams" in server.log.read_text()
+        answers = pool.map(lambda id: post(server, "m", tensor("x", [1]), id=id), "abc")
+        assert [status for status, _ in answers] == [200] * 3
+
+
+def test_a_cached_profile_is_one_interpreters(tmp_path):
+    (tmp_path / "m.py").write_text(code('return reply(y=get(request, "x"))'))
+    model = {"name": "m", "path": tmp_path / "m.py", "inputs": [X], "outputs": [Y]}
+    config = {"devices": ONE_CORE, "models": [model]}
+    logs = []
+    for name in "aab":
+        python = tmp_path / name / "python3"
+        if not python.exists():
+            python.parent.mkdir()
+            python.write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"')
+            python.chmod(0o755)
+        path = f"{python.parent}:{os.environ['PATH']}"
+        with Server(
+            tmp_path, config, env={**os.environ, "PATH": path, "COTENANT_PYTHON": "python3"}
+        ) as server:
+            logs.append(server.log.read_text())
+    if "other programs" in logs[0]:
+        pytest.skip("a busy machine's profile is not cached")
+    assert ["cached profile" in log for log in logs] == [False, True, False]
 
 
 def test_check_says_how_each_is_batched_or_why_it_is_refused(tmp_path):

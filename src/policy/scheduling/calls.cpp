@@ -56,7 +56,7 @@ void Scheduler::assign_instances(int device) {
   const bool is_cpu = devices_[device].spec->kind == DeviceKind::kCpu;
   const auto stream_size = [&](int number) {
     const SliceSize size = slices_[number]->layout.size;
-    return is_cpu ? size.units / size.streams : size.units;
+    return is_cpu ? std::max(1, size.units / size.streams) : size.units;
   };
   std::set<std::pair<WorkerId, Instance>> taken;
   const auto claim = [&](RunningBatch& batch, Instance instance) {
