@@ -217,6 +217,15 @@ def test_one_command_installs_all_that_is_missing(folder, cache, tmp_path):
     assert names == ["pillow", "onnx", "transformers", "torch", "timm"]
 
 
+def test_the_command_is_uvs_where_there_is_no_pip(cache, tmp_path):
+    (tmp_path / "uv").touch(0o755)
+    env = blocking(
+        tmp_path, "pip", "huggingface_hub", "torch", "timm", "transformers", "onnxscript"
+    )
+    error = convert(NAME, cache, {**env, "PATH": str(tmp_path)})["error"]
+    assert f"with: uv pip install --python {sys.executable} " in error
+
+
 def test_a_folder_is_converted_again_only_when_a_file_that_counts_changes(folder, cache):
     first = obtain(str(folder), cache)
     write(folder / "trainer_state.json", {})

@@ -6,6 +6,7 @@ import importlib.util
 import platform
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Iterable
 
@@ -47,7 +48,10 @@ def is_installed(module: str) -> bool:
 
 def _command(modules: list[str]) -> str:
     wanted = [">=".join(PACKAGES[module]) for module in modules]
-    return shlex.join([sys.executable, "-m", "pip", "install", *wanted]) if wanted else ""
+    install = [sys.executable, "-m", "pip", "install"]
+    if not importlib.util.find_spec("pip") and shutil.which("uv"):  # Its environments have no pip.
+        install = ["uv", "pip", "install", "--python", sys.executable]
+    return shlex.join([*install, *wanted]) if wanted else ""
 
 
 def require(modules: Iterable[str]) -> None:
