@@ -3,12 +3,11 @@
 #include <ctime>
 
 #include "api/openai/replies.h"
+#include "config/hub_source.h"
 #include "util/text.h"
 
 namespace cotenant::openai {
 namespace {
-
-constexpr std::string_view kHubScheme = "hf://";
 
 // Clients require `created`. It is when this process started.
 const int64_t kStarted = std::time(nullptr);
@@ -33,8 +32,7 @@ bool comes_from(const Catalog::Entry& entry, const std::string& source) {
 std::string served_name(const Catalog& catalog, const std::string& model) {
   const size_t slash = model.rfind('/');
   if (slash == std::string::npos) return model;
-  const std::string source =
-      model.starts_with(kHubScheme) ? model : std::string(kHubScheme) + model;
+  const std::string source = is_hub_name(model) ? model : std::string(kHubPrefix) + model;
   std::vector<std::string> names;
   for (const auto& [name, entry] : catalog.entries()) {
     // A model that is loading has no definition yet, and its client should be told to try again.
