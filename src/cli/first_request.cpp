@@ -10,6 +10,8 @@
 namespace cotenant::cli {
 namespace {
 
+constexpr const char* kWhitePixel = "R0lGODlhAQABAIAAAP///wAAACwAAAAAAQABAAACAkQBADs=";  // A GIF.
+
 std::string shell_word(std::string_view text) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || std::string_view("-_./:%").find(c) != std::string_view::npos;
@@ -18,6 +20,13 @@ std::string shell_word(std::string_view text) {
   std::string word = "'";
   for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
   return word += '\'';
+}
+
+std::string asking_for_label(const Signature& classifier, const char* input, const char* element) {
+  const TensorSpec& spec = *std::ranges::find(classifier.inputs, input, &TensorSpec::name);
+  return fmt::format(R"({{"inputs": [{{"name": "{}", "datatype": "BYTES", "shape": {}, )"
+                     R"("data": ["{}"]}}], "outputs": [{{"name": "label"}}]}})",
+                     input, format_shape(spec.shape_holding(1)), element);
 }
 
 std::string first_request(const ModelConfig& model, const Signature& signature,
@@ -38,18 +47,10 @@ std::string first_request(const ModelConfig& model, const Signature& signature,
     case openai::ModelKind::kReranker:
       return post("/v1/rerank",
                   named + R"(, "query": "Who purrs?", "documents": ["Dogs bark", "Cats purr"]})");
-    case openai::ModelKind::kTextClassifier: {
-      const Shape shape =
-          std::ranges::find(signature.inputs, "text", &TensorSpec::name)->shape_holding(1);
-      return post(own_route + "/infer",
-                  fmt::format(R"({{"inputs": [{{"name": "text", "datatype": "BYTES", )"
-                              R"("shape": {}, "data": ["I love it"]}}]}})",
-                              format_shape(shape)));
-    }
+    case openai::ModelKind::kTextClassifier:
+      return post(own_route + "/infer", asking_for_label(signature, "text", "I love it"));
     case openai::ModelKind::kImageClassifier:
-      return fmt::format(
-          "{} -s -H 'Inference-Header-Content-Length: 0' --data-binary @photo.jpg | strings",
-          curl(own_route + "/infer"));
+      return post(own_route + "/infer", asking_for_label(signature, "image", kWhitePixel));
     default:
       break;
   }

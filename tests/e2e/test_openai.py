@@ -94,7 +94,8 @@ def test_documents_are_ranked_best_first(server, route):
 
 
 def test_models_are_listed(client):
-    assert [model.id for model in client.models.list()] == ["classify", "double", "embed", "rank"]
+    names = [model.id for model in client.models.list()]
+    assert names == ["classify", "double", "embed", "rank", "see"]
     assert client.models.retrieve("rank").object == "model"
     with pytest.raises(openai.NotFoundError, match="did you mean 'rank'"):
         client.models.retrieve("rnak")

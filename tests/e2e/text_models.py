@@ -1,4 +1,4 @@
-"""Tiny ONNX models with the tensors of hub models. Each looks a text up in NUMBERS."""
+"""Tiny ONNX models with the tensors of hub models. They look texts up in NUMBERS."""
 
 import math
 
@@ -20,6 +20,7 @@ TEXTS = {
         score = ReduceProd<keepdims = 0>(number, axis) }""",
     "classify": """(string[N] text) => (string[N] label, float[N] score) {
         label = Identity(text) score = Identity(number) }""",
+    "see": "(string[N] image) => (string[N] label) { label = Identity(image) }",
 }
 
 
@@ -41,7 +42,8 @@ def write_all(folder):
     for name, text in TEXTS.items():
         opsets = '["" : 19, "ai.onnx.ml" : 2]'
         model = parser.parse_model(f"<ir_version: 9, opset_import: {opsets}> {name} {text}")
-        model.graph.node.insert(0, look_up)
+        if "number" in text:
+            model.graph.node.insert(0, look_up)
         if name == "embed":
             model.graph.initializer.extend(
                 map(onnx.numpy_helper.from_array, WEIGHTS, ["slope", "base"])

@@ -60,7 +60,9 @@ class Check : public Command {
     if (!models.empty()) sources.push_back(models_of_file(std::move(config)));
     for (const std::string& path : paths_) {
       if (names_model(path)) continue;
-      const bool is_file = std::filesystem::exists(path) && !std::filesystem::is_directory(path);
+      if (!std::filesystem::exists(path))
+        throw InputError("{}: there is no such file or folder", path);
+      const bool is_file = !std::filesystem::is_directory(path);
       if (is_file && path.ends_with(".pbtxt")) {
         throw InputError("{}: name the repository, the folder that holds this model's", path);
       }
