@@ -12,7 +12,7 @@ from harness.models import FOLDER, Inputs
 from harness.product import ROOT
 
 
-def _clauses() -> list[str]:
+def licence_clauses() -> list[str]:
     """The licence's clauses, which are real text and do not change."""
     clauses = re.split(r"(?<=[.;:,])\s", " ".join((ROOT / "LICENSE").read_text().split()))
     return [clause for clause in clauses if len(clause.split()) >= 4]
@@ -38,20 +38,20 @@ def _request(rows: Sequence[Any]) -> Inputs:
 def tokenised() -> list[Inputs]:
     """A request for each clause. MiniLM must be there."""
     tokenizer = _tokenizer(FOLDER / "minilm")
-    return [_request([tokenizer.encode(clause)]) for clause in _clauses()]
+    return [_request([tokenizer.encode(clause)]) for clause in licence_clauses()]
 
 
 def in_bulk(rows: int) -> Inputs:
     """One request of that many clauses, each cut to 32 tokens. MiniLM must be there."""
     tokenizer = _tokenizer(FOLDER / "minilm")
     tokenizer.enable_truncation(32)
-    return _request(tokenizer.encode_batch(_clauses()[:rows]))
+    return _request(tokenizer.encode_batch(licence_clauses()[:rows]))
 
 
 def to_rerank(reranker: Path, requests: int, least_rows: int, most_rows: int) -> list[Inputs]:
     """Each request pairs one short query with several passages, a row for each."""
     tokenizer = _tokenizer(reranker.parent)
-    clauses, draw = _clauses(), random.Random(1)
+    clauses, draw = licence_clauses(), random.Random(1)
     made = []
     for index in range(requests):
         query = " ".join(draw.choice(clauses).split()[:6])

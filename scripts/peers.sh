@@ -29,3 +29,14 @@ need_peers() {
   install_peer --requirement "$ROOT/env/mlserver.pip"
   cp "$ROOT/env/mlserver.pip" "$DEPS/peers/.mlserver"
 }
+
+need_infinity() {
+  local prefix=$DEPS/infinity
+  export COTENANT_DEPS=$DEPS
+  need_environment infinity
+  cmp -s "$ROOT/env/infinity.pip" "$prefix/.servers" && return
+  echo "dev: installing Infinity from PyPI" >&2
+  in_environment infinity python -m pip install --quiet --no-compile --disable-pip-version-check \
+    --root-user-action ignore --requirement "$ROOT/env/infinity.pip" >&2
+  cp "$ROOT/env/infinity.pip" "$prefix/.servers"
+}

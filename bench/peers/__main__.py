@@ -7,7 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from bench.peers import mixed, python_model, saturation, scaling, small
-from bench.peers.options import MLSERVER, NATIVE_TRITON, ONNX_BACKEND, OURS, PYTHON_TRITON, Options
+from bench.peers.options import (
+    MLSERVER,
+    NATIVE_TRITON,
+    ONNX_BACKEND,
+    OURS,
+    PYTHON_TRITON,
+    Options,
+    path_at,
+    program_at,
+)
 from harness.product import COTENANT, unwind_on_termination
 from harness.sections import parse_with_sections
 
@@ -24,22 +33,11 @@ SECTIONS = {
 SERVERS = ("cotenant", "triton", "mlserver")
 
 
-def _path(given: str) -> Path:
-    return Path(os.environ.get("CALLER_DIR", "."), given).resolve()
-
-
 def _backends(given: str) -> Path:
-    folder = _path(given)
+    folder = path_at(given)
     if not os.path.isfile(folder / ONNX_BACKEND):
         raise argparse.ArgumentTypeError(f"{folder} has no {ONNX_BACKEND}")
     return folder
-
-
-def _program(given: str) -> Path:
-    program = _path(given)
-    if not (os.path.isfile(program) and os.access(program, os.X_OK)):
-        raise argparse.ArgumentTypeError(f"{program} is not a program")
-    return program
 
 
 def _positive(given: str) -> float:
@@ -61,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
         help=f"a folder with {ONNX_BACKEND}, which Triton runs in place of its Python back end",
     )
     add("--server", action="append", choices=SERVERS, help="run only this one; may be repeated")
-    add("--program", type=_program, default=COTENANT, help="another build of cotenant")
+    add("--program", type=program_at, default=COTENANT, help="another build of cotenant")
     add(
         "--rate",
         action="append",

@@ -1,5 +1,7 @@
 """What the command line chose."""
 
+import argparse
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +12,17 @@ NATIVE_TRITON = "Triton (native back end)"
 PYTHON_TRITON = "Triton (Python back end)"
 MLSERVER = "MLServer"
 ONNX_BACKEND = Path("onnxruntime/libtriton_onnxruntime.so")  # Within Triton's back end folder.
+
+
+def path_at(given: str) -> Path:
+    return Path(os.environ.get("CALLER_DIR", "."), given).resolve()
+
+
+def program_at(given: str) -> Path:
+    program = path_at(given)
+    if not (os.path.isfile(program) and os.access(program, os.X_OK)):
+        raise argparse.ArgumentTypeError(f"{program} is not a program")
+    return program
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import json
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -46,6 +47,32 @@ def _request(server: Running, transport: str, model: Model | None) -> bytes:
     return messages.http_request(model, server.binary)
 
 
+def generate(
+    folder: Path,
+    port: int,
+    flows: Sequence[tuple[bytes, Flow]],
+    seconds: float,
+    lead_s: float,
+    transport: str = "http",
+    seed: int = 1,
+) -> list[tuple[Result, bytes]]:
+    """Sends each request as its flow says. Gives each one's result, and the body of one reply."""
+    files = [folder / f"request-{port}-{index}" for index in range(len(flows))]
+    words: list[object] = [GENERATOR, transport, port, lead_s, seconds, seed]
+    for file, (request, flow) in zip(files, flows, strict=True):
+        file.write_bytes(request)
+        words += [file, flow.connections, flow.rate, flow.slo_ms]
+    # A closed loop at real-time priority would stop the server for each reply.
+    prefix = load_prefix() if flows[0][1].rate else []
+    done = subprocess.run([*prefix, *map(str, words)], capture_output=True, text=True)
+    if done.returncode != 0:
+        raise RuntimeError(f"load on port {port}: {done.stderr}")
+    return [
+        (Result(**json.loads(line)), file.with_suffix(".reply").read_bytes())
+        for file, line in zip(files, done.stdout.splitlines(), strict=True)
+    ]
+
+
 def send(
     server: Running,
     flows: Sequence[Flow],
@@ -55,22 +82,14 @@ def send(
     seed: int = 1,
 ) -> list[Result]:
     transport = transport or server.transport
-    files = [server.folder / f"request-{index}" for index in range(len(flows))]
-    words: list[object] = [GENERATOR, transport, server.ports[transport], lead_s, seconds, seed]
-    for file, flow in zip(files, flows, strict=True):
-        file.write_bytes(_request(server, transport, flow.model))
-        words += [file, flow.connections, flow.rate, flow.slo_ms]
-    # A closed loop at real-time priority would stop the server for each reply.
-    prefix = load_prefix() if flows[0].rate else []
-    done = subprocess.run([*prefix, *map(str, words)], capture_output=True, text=True)
-    if done.returncode != 0:
-        raise RuntimeError(f"load on {server.name}: {done.stderr}")
+    requests = [(_request(server, transport, flow.model), flow) for flow in flows]
+    port = server.ports[transport]
+    found = generate(server.folder, port, requests, seconds, lead_s, transport, seed)
     read = messages.grpc_output if transport == "grpc" else messages.http_output
-    for file, flow in zip(files, flows, strict=True):
-        reply = file.with_suffix(".reply").read_bytes()
+    for (_, reply), flow in zip(found, flows, strict=True):
         if flow.model is None:
             continue
         expected = engine.output_of(flow.model)[1].ravel()
         if not reply or not np.allclose(read(reply), expected, atol=1e-3):
             raise RuntimeError(f"{server.name} does not give the answer of {flow.model.name}")
-    return [Result(**json.loads(line)) for line in done.stdout.splitlines()]
+    return [result for result, _ in found]

@@ -15,11 +15,16 @@ from harness.models import Model
 RECORD = Path(__file__).with_name("sweep.json")
 
 
-def _best[T](
-    options: Options, measure: str, who: str, candidates: Sequence[T], score: Callable[[T], float]
+def best[T](
+    options: Options,
+    measure: str,
+    who: str,
+    candidates: Sequence[T],
+    score: Callable[[T], float],
+    file: Path = RECORD,
 ) -> T:
     """The candidate with the highest score. One that the record lacks is tried now."""
-    record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+    record = json.loads(file.read_text()) if file.exists() else {}
     known = {} if options.tune else record.get(measure, {}).get(who, {})
     scores = {str(one): known.get(str(one)) for one in candidates}
     for candidate in candidates:
@@ -27,7 +32,7 @@ def _best[T](
             scores[str(candidate)] = float(f"{score(candidate):.4g}")
             print(f"  tuning {who}: {candidate}: {scores[str(candidate)]:g}", flush=True)
             record.setdefault(measure, {})[who] = {k: v for k, v in scores.items() if v is not None}
-            RECORD.write_text(json.dumps(record, indent=1) + "\n")
+            file.write_text(json.dumps(record, indent=1) + "\n")
     chosen = max(candidates, key=lambda one: scores[str(one)] or 0)
     print(f"{who}, for {measure}: {chosen}", flush=True)
     return chosen
@@ -42,7 +47,7 @@ def tuned_engine(options: Options, model: Model) -> engine.Form:
         return interleave(arms, 3)
 
     measure = f"{model.name}, requests a second"
-    return _best(options, measure, "engine", engine.FORMS, lambda form: spread(rates()[form]).value)
+    return best(options, measure, "engine", engine.FORMS, lambda form: spread(rates()[form]).value)
 
 
 def tuned_peers(
@@ -59,7 +64,7 @@ def tuned_peers(
             with servers.peer(options, name, models, settings) as running:
                 return score(running)
 
-        return _best(options, measure, name, candidates[name], attempt)
+        return best(options, measure, name, candidates[name], attempt)
 
     chosen = [name for name in candidates if name in options.servers]
     return [servers.peer(options, name, models, settings_of(name)) for name in chosen]
