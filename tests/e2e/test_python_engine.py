@@ -185,6 +185,21 @@ def test_a_large_tensor_comes_back_whole(server):
     assert np.array_equal(server.infer("echo", {"UINT8": given})["UINT8"], given)
 
 
+def test_a_model_that_uses_pytorch_can_fork_and_terminate_children(server):
+    code = """
+        import torch
+        result = [torch.get_num_threads()]
+        if (child := os.fork()) == 0:
+            time.sleep(100)
+        os.kill(child, 15)
+        result.append(os.waitpid(child, 0)[1])
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        result.append(os.waitpid(child, 0)[1])
+    """
+    assert run(server, code) == [1, signal.SIGTERM, 0]
+
+
 def test_a_fork_that_returns_from_execute_does_not_answer(server):
     first = run(server, "result = os.fork()")
     assert first != 0 and run(server, f"result = os.waitpid({first}, 0)") == [first, 0]

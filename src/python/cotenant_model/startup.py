@@ -61,14 +61,24 @@ def _prepare_process() -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
         signal.siginterrupt(number, False)
-    os.register_at_fork(after_in_child=_restore_stop_signals)
+    # They are blocked meanwhile, or a fork that is terminated at once would lose its signal.
+    os.register_at_fork(
+        before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS),
+        after_in_parent=_unblock_stop_signals,
+        after_in_child=_restore_stop_signals,
+    )
 
     thread_pools.limit_to(int(os.environ["PYTHON_CPU_COUNT"]))
+
+
+def _unblock_stop_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
 
 def _restore_stop_signals() -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
+    _unblock_stop_signals()
 
 
 def _require_numpy(is_packed: bool) -> None:

@@ -22,9 +22,10 @@ constexpr const char* kPoolSizeVariables[] = {
     "POLARS_MAX_THREADS",    "PYTHON_CPU_COUNT",   "RAYON_NUM_THREADS",    "TF_NUM_INTEROP_THREADS",
     "TF_NUM_INTRAOP_THREADS"};
 
-// With the first three, OpenMP would pin threads by itself. The last is the way to systemd.
-constexpr const char* kWithheldVariables[] = {"GOMP_CPU_AFFINITY", "OMP_PLACES", "OMP_PROC_BIND",
-                                              "NOTIFY_SOCKET"};
+// With all but the last, OpenMP would pin threads by itself. The worker's own KMP_AFFINITY also
+// makes LLVM's library abort in a fork. The last is the way to systemd.
+constexpr const char* kWithheldVariables[] = {"GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OMP_PLACES",
+                                              "OMP_PROC_BIND", "NOTIFY_SOCKET"};
 
 std::vector<std::string> environment_for(const cotenant_opening& opening) {
   std::map<std::string, std::string> variables;
