@@ -7,6 +7,7 @@
 #include "config/profile_csv.h"
 #include "device/gpu_setup.h"
 #include "job/protocol/channel.h"
+#include "model/code_model.h"
 #include "model/pairs.h"
 #include "model/profiler.h"
 #include "util/log.h"
@@ -40,11 +41,20 @@ MeasuredProfiles measure_profiles(Config config, bool with_pairs) {
     Profiler profiler(device, [](bool /*held*/) {}, workers);
     Profiles profiles;
     for (const auto& model : models) {
-      if (!model->has_sample()) {
+      const bool makes_calls = model->runs_code() && model->code()->findings.makes_calls;
+      if (!model->has_sample() && !makes_calls) {
         throw InputError("{}: model '{}' needs sample_inputs to be profiled",
                          model->config().origin.text(), model->name());
       }
-      const auto [rows, noisy] = profiler.measure(*model);
+      if (makes_calls) {
+        log::warn(
+            "{}: its profile is a guess, without the models that it calls; `cotenant record` takes "
+            "its cost and their rates from a server",
+            model->name());
+      }
+      const auto [rows, noisy] = makes_calls
+                                     ? Profiler::Measurement{profiler.obtain(*model, false), false}
+                                     : profiler.measure(*model);
       warn_of_unreachable_slo(model->config().spec, rows);
       for (const ProfileRow& row : rows) {
         file.entries.push_back({row, device.spec.kind, noisy});

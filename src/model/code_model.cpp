@@ -77,15 +77,24 @@ void CodeModel::fit_to_request(const ModelRequest& request, ModelResponse& respo
 }
 
 std::vector<Tensor> CodeModel::run_listed(const Session& session, const std::vector<Tensor>& batch,
-                                          const RunLimits& limits) const {
+                                          RunLimits limits) const {
   const ModelRequest blank{.outputs = names_of(interface_.signature().outputs)};
   std::vector<ModelRequest> requests = {blank};
   for (const Tensor& input : batch) {
     if (&input != batch.data() && input.name == batch.front().name) requests.push_back(blank);
     requests.back().inputs.push_back(input);
   }
+  bool has_called = false;
+  limits.answer_calls = [&](const std::vector<ModelCall>& calls, const auto& /*must_stop*/) {
+    has_called = true;
+    return std::vector<ModelResponse>(
+        calls.size(),
+        {kInternalErrorCode, "this is a trial at load, in which no other model serves"});
+  };
+  std::vector<ModelResponse> responses = run_each(session, std::move(requests), limits);
+  if (has_called) throw CallInTrial();
   std::vector<Tensor> outputs;
-  for (ModelResponse& response : run_each(session, std::move(requests), limits)) {
+  for (ModelResponse& response : responses) {
     if (response.code != 0) throw InputError("{}", response.error);
     std::ranges::move(response.outputs, std::back_inserter(outputs));
   }

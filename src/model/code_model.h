@@ -9,6 +9,12 @@
 
 namespace cotenant {
 
+// A run in a trial has called another model. None serves there, so the run shows nothing.
+class CallInTrial : public std::runtime_error {
+ public:
+  CallInTrial() : std::runtime_error("it calls other models") {}
+};
+
 // How a model that is code takes requests and answers them. A batch is a list of separate requests.
 class CodeModel {
  public:
@@ -31,15 +37,16 @@ class CodeModel {
                                       const RunLimits& limits) const;
 
   // For trials, with all outputs. `batch` has the inputs of one request after those of another, and
-  // so does the result. Throws InputError if any request fails.
+  // so does the result. Throws InputError if any request fails, and CallInTrial.
   std::vector<Tensor> run_listed(const Session& session, const std::vector<Tensor>& batch,
-                                 const RunLimits& limits) const;
+                                 RunLimits limits) const;
 
   // What its trial showed.
   struct Findings {
     std::vector<std::vector<Tensor>> warmups;  // The owner's requests, for each new process.
     std::optional<Duration> slow_run;          // If it takes too long to profile on made-up inputs.
     FileStamps data;                           // The files beside it, which are not copied.
+    bool makes_calls = false;
   };
   Findings findings;
 

@@ -130,7 +130,7 @@ void Model::try_code(TrialSession& trial) {
   for (const auto& [file, stamp] : code_->findings.data) engine_identity_ += stamp;
 }
 
-void Model::find_sample_of_code(TrialSession& trial) {
+void Model::find_sample_of_code(TrialSession& trial) try {
   std::vector<std::vector<Tensor>>& warmups = code_->findings.warmups;
   warmups = working_warmups(*this, trial.runner());
   std::vector<std::vector<Tensor>> samples = warmups;
@@ -146,6 +146,9 @@ void Model::find_sample_of_code(TrialSession& trial) {
   if (batches_rows()) sample_ = first_row(sample_);
   if (!config_.sample_inputs.empty()) study_samples(samples, trial.runner());
   if (timed_samples_.empty()) timed_samples_ = {{sample_, sample_shape(), true}};
+} catch (const CallInTrial& call) {
+  log::info("{}: {}, so its cost comes from live traffic", name(), call.what());
+  code_->findings = {.makes_calls = true};
 }
 
 bool Model::batches_rows() const { return batches() && (!code_ || code_->has_batch_axis()); }

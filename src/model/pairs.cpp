@@ -58,6 +58,7 @@ std::vector<PairRow> measure_pairs(const Models& models, const DeviceConfig& dev
   std::vector<PairRow> rows;
   for (size_t a = 0; a < models.size(); ++a) {
     for (size_t b = a; b < std::min(models.size(), a + kMostPartners); ++b) {
+      if (!models[a]->has_sample() || !models[b]->has_sample()) continue;
       log::info("{} beside {}: profiling", models[a]->name(), models[b]->name());
       std::vector<TimedStream> streams = {stream_at(*models[a], 0),
                                           stream_at(*models[b], half.units)};

@@ -33,9 +33,19 @@ struct InferenceServer::Parts {
   // A stream that cannot start leaves its requests to the slice's others, or to expire.
   void start_stream(const StreamId& id) {
     const std::optional<Failure> failure = catch_failure([&] {
-      streams.start("stream", [this, id] { serve_stream(runtime, config.devices[id.device], id); });
+      streams.start("stream", [this, id] {
+        serve_stream(runtime, config.devices[id.device], id, std::bind_front(&Parts::find, this));
+      });
     });
     if (failure) log::error("cannot start a stream of device {}: {}", id.device, failure->reason);
+  }
+
+  Lookup find(std::string_view name, std::string_view version, bool inferring) const {
+    Lookup local = catalog.find(name, version);
+    const std::shared_ptr<Router> present = has_router ? router.load() : nullptr;
+    if (!present) return local;
+    return present->route(name, version, local.endpoint != nullptr, inferring)
+        .value_or(std::move(local));
   }
 
   JobHooks job_hooks() {
@@ -153,12 +163,8 @@ bool InferenceServer::is_accepting() const { return parts_->accepting; }
 
 Lookup InferenceServer::find(std::string_view name, std::string_view version,
                              Purpose purpose) const {
-  Lookup local = parts_->catalog.find(name, version);
-  if (purpose == Purpose::kForwarded || !parts_->has_router) return local;
-  const std::shared_ptr<Router> router = parts_->router;
-  if (!router) return local;
-  return router->route(name, version, local.endpoint != nullptr, purpose == Purpose::kInfer)
-      .value_or(std::move(local));
+  if (purpose == Purpose::kForwarded) return parts_->catalog.find(name, version);
+  return parts_->find(name, version, purpose == Purpose::kInfer);
 }
 
 void InferenceServer::set_router(std::shared_ptr<Router> router) {

@@ -52,7 +52,8 @@ class ModelQueue : public Queue {
       // A model that never batches has a cap of 1, and is kept in lines only for their estimates.
       request.shape = model_->batches() ? ++loners : static_cast<uint64_t>(fit.row_elements);
     }
-    if (model_->runs_code()) task.options.may_run_directly = false;
+    request.runs_code = model_->runs_code();
+    if (request.runs_code) task.options.may_run_directly = false;
     DirectRun direct;
     if (runtime_.submit(request, std::move(task), &direct)) run_directly(runtime_, direct);
   }

@@ -41,10 +41,12 @@ bool is_bulky(const Work& work) {
 // Runs one batch, and answers each of its tasks unless it is cut short.
 class BatchRun {
  public:
-  BatchRun(const Runtime& runtime, const StreamId& stream, Work& work)
+  BatchRun(const Runtime& runtime, const StreamId& stream, Work& work,
+           AnswerCalls answer_calls = {})
       : runtime_(runtime),
         device_(stream.device),
         work_(work),
+        answer_calls_(std::move(answer_calls)),
         model_(*work.sessions->model),
         session_(*work.sessions->by_stream[stream.stream]) {}
 
@@ -163,9 +165,11 @@ class BatchRun {
       std::vector<ModelRequest> requests;
       requests.reserve(left_.size());
       for (const size_t index : left_) requests.push_back(request_of(task(index)));
-      for (ModelResponse& response : model_.code()->run_each(
-               session_, std::move(requests),
-               limits([this] { return is_batch_abandoned() || runtime_.cancels_runs(); }))) {
+      RunLimits own_limits =
+          limits([this] { return is_batch_abandoned() || runtime_.cancels_runs(); });
+      own_limits.answer_calls = answer_calls_;
+      for (ModelResponse& response :
+           model_.code()->run_each(session_, std::move(requests), own_limits)) {
         outcomes.push_back(outcome_of(std::move(response)));
       }
     } catch (const ExecutionError& error) {
@@ -257,6 +261,7 @@ class BatchRun {
   const Runtime& runtime_;
   int device_;
   Work& work_;
+  AnswerCalls answer_calls_;
   const Model& model_;
   const Session& session_;
   std::vector<size_t> left_;  // The tasks that have no answer yet.
@@ -284,13 +289,19 @@ void finish_direct_run(Runtime& runtime, DirectRun& direct) {
 
 }  // namespace
 
-void serve_stream(Runtime& runtime, const DeviceConfig& device, const StreamId& stream) {
+void serve_stream(Runtime& runtime, const DeviceConfig& device, const StreamId& stream,
+                  const FindModel& find) {
   const StreamSlot slot = slots_of(device, stream.first_unit, stream.size)[stream.stream];
   if (!slot.on_gpu()) pin_thread({slot.cores.front()});
-  for (Work work; runtime.next(stream, work); work.tasks.clear(), work.sessions.reset()) {
+  Work work;
+  const auto answer_calls =
+      std::bind_front(make_calls, std::ref(runtime), std::cref(find), std::cref(work));
+  for (; runtime.next(stream, work); work.tasks.clear(), work.sessions.reset()) {
     for (Task& task : work.tasks) SplitRequest::fill_inputs(task);
     if (is_bulky(work)) runtime.yield_stream(work.batch);
-    if (!runtime.finish(stream, work, BatchRun(runtime, stream, work).run())) return;
+    if (!runtime.finish(stream, work,
+                        BatchRun(runtime, stream, work, std::cref(answer_calls)).run()))
+      return;
   }
 }
 

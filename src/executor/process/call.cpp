@@ -136,6 +136,36 @@ ipc::Reply read_reply(ipc::Mailbox& mailbox, const RunLimits& limits) {
   }
 }
 
+// The run's limits hold while it waits for other models.
+ipc::CallAnswers answers_to_calls(WorkerChannel& channel, CallWatch& watch,
+                                  const RunLimits& limits) {
+  if (!limits.answer_calls)
+    return "other models can be called only while a request is being served";
+  if (watch.verdict()) return "the caller was stopped";
+  ipc::Mailbox::Copy copy = channel.mailbox().take_reply(limits.max_reply_bytes);
+  return limits.answer_calls(ipc::decode_calls(copy.bytes, std::move(copy.owner)), [&] {
+    watch.poll();
+    return watch.verdict() || channel.is_cut();
+  });
+}
+
+void answer_calls(WorkerChannel& channel, CallWatch& watch, const RunLimits& limits) {
+  ipc::Mailbox& mailbox = channel.mailbox();
+  const auto post = [&](const ipc::CallAnswers& answers) {
+    mailbox.post_answers(ipc::encode(answers, mailbox.reply_space()));
+  };
+  try {
+    post(answers_to_calls(channel, watch, limits));
+  } catch (const ExecutionError& error) {
+    post(error.fault() != Fault::kTooLarge
+             ? std::string(error.what())
+             : fmt::format("the calls are larger than the {} that server.memory_budget allows",
+                           format_bytes(limits.max_reply_bytes)));
+  } catch (const std::bad_alloc&) {
+    post("the server has no memory for the calls");
+  }
+}
+
 ipc::Reply watch_call(WorkerConnection& worker, WorkerChannel& channel, const WorkerCall& call,
                       const RunLimits& limits) {
   ipc::Mailbox& mailbox = channel.mailbox();
@@ -151,6 +181,8 @@ ipc::Reply watch_call(WorkerConnection& worker, WorkerChannel& channel, const Wo
       if (call.may_need_room && make_room) make_room(mailbox.room_needed());
       watch.skip();
       mailbox.pass(Turn::kRunning);
+    } else if (turn == Turn::kCalling) {
+      answer_calls(channel, watch, limits);
     } else {
       mailbox.wait_while(turn, watch.patience());
     }

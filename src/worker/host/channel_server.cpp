@@ -7,6 +7,7 @@
 #include "util/background.h"
 #include "util/process_tree.h"
 #include "util/scheduling.h"
+#include "worker/host/mailbox_caller.h"
 #include "worker/host/notices.h"
 
 namespace cotenant {
@@ -131,7 +132,8 @@ ipc::Reply ChannelServer::handle(const ipc::Request& request) {
     return state_.models.run(*run, begin_request());
   }
   if (const auto* each = std::get_if<ipc::EachRequest>(&request)) {
-    return state_.models.run_each(*each, begin_request());
+    MailboxCaller caller(mailbox_, is_closed_);
+    return state_.models.run_each(*each, begin_request(), caller.get());
   }
   if (const auto* open = std::get_if<ipc::OpenRequest>(&request)) {
     const OpeningChannel opening(mailbox_);

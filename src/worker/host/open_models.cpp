@@ -83,9 +83,10 @@ ipc::RunReply OpenModels::run(const ipc::RunRequest& request, const std::stop_to
   return {};
 }
 
-ipc::EachReply OpenModels::run_each(const ipc::EachRequest& request, const std::stop_token& stop) {
+ipc::EachReply OpenModels::run_each(const ipc::EachRequest& request, const std::stop_token& stop,
+                                    const cotenant_caller* caller) {
   const RunScope scope(request.header.level, false);
-  return {find(request.header.session)->shared->session->run_each(request.requests, stop)};
+  return {find(request.header.session)->shared->session->run_each(request.requests, stop, caller)};
 }
 
 GraphUse OpenModels::capture(const ipc::CaptureRequest& request) {

@@ -19,7 +19,8 @@ class OpenModels {
 
   SessionInfo open(const ipc::OpenRequest& request, std::vector<Descriptor> descriptors);
   ipc::RunReply run(const ipc::RunRequest& request, const std::stop_token& stop);
-  ipc::EachReply run_each(const ipc::EachRequest& request, const std::stop_token& stop);
+  ipc::EachReply run_each(const ipc::EachRequest& request, const std::stop_token& stop,
+                          const cotenant_caller* caller);
   GraphUse capture(const ipc::CaptureRequest& request);
   ProofResult prove_rows(const ipc::ProofRequest& request);
 

@@ -59,6 +59,11 @@ void read_worker_messages(std::string_view bytes) {
   if (const auto* run = reply ? std::get_if<ipc::RunReply>(&*reply) : nullptr) {
     check_tensors(run->outputs, bytes);
   }
+  const auto calls = read_worker_message(
+      bytes, [](std::string_view given) { return ipc::decode_calls(given, nullptr); });
+  for (const ModelCall& call : calls.value_or(std::vector<ModelCall>())) {
+    check_tensors(call.request.inputs, bytes);
+  }
 }
 
 }  // namespace cotenant::fuzz

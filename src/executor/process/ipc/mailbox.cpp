@@ -113,7 +113,7 @@ bool Window::trim() {
 struct Mailbox::Header {
   std::atomic<Turn> turn;       // The futex. It orders the use of all the rest.
   std::atomic<uint32_t> trims;  // So that the worker shrinks its mappings too.
-  std::atomic<uint64_t> bytes;  // Of the request, the reply, or the room needed.
+  std::atomic<uint64_t> bytes;  // Of the latest message, or the room needed.
   std::atomic<uint32_t> stops;  // Non-zero asks the present request to stop.
   std::atomic<int32_t> thread;  // The worker's.
   std::atomic<uint32_t> is_compiling;
@@ -186,6 +186,12 @@ Mailbox::Copy Mailbox::take_reply(uint64_t most_bytes) {
   return {{copy, shared.size()}, std::move(words)};
 }
 
+void Mailbox::post_answers(size_t bytes) {
+  replies_.note_use(bytes);
+  header().bytes.store(bytes, std::memory_order_relaxed);
+  pass(Turn::kRunning);
+}
+
 void Mailbox::trim() {
   for (Window* window : {&requests_, &replies_}) {
     if (window->trim()) ++header().trims;
@@ -221,5 +227,12 @@ void Mailbox::post_reply(size_t bytes) {
   header().bytes.store(bytes, std::memory_order_relaxed);
   pass(Turn::kReply);
 }
+
+void Mailbox::post_calls(size_t bytes) {
+  header().bytes.store(bytes, std::memory_order_relaxed);
+  pass(Turn::kCalling);
+}
+
+std::string_view Mailbox::take_answers() { return replies_.view(header().bytes); }
 
 }  // namespace cotenant::ipc

@@ -61,6 +61,7 @@ class Mailbox {
     kRequest,    // The front process has written a request.
     kRunning,    // The worker has taken it.
     kNeedsRoom,  // The worker waits for GPU memory, until the turn is kRunning again.
+    kCalling,    // The worker has written calls to other models, and waits likewise for answers.
     kReply,      // The worker has written the reply.
     kClosed,
   };
@@ -98,6 +99,10 @@ class Mailbox {
   };
   Copy take_reply(uint64_t most_bytes = UINT64_MAX);  // A larger one is Fault::kTooLarge.
 
+  // Calls and their answers both go where the reply will, since the request is still in use. So
+  // calls are read with take_reply(), and answers are written to reply_space().
+  void post_answers(size_t bytes);
+
   // Call this now and then between requests, while it is grown, to give memory back.
   bool is_grown() const { return requests_.size() + replies_.size() > 2 * Window::kLeastSize; }
   void trim();
@@ -111,6 +116,8 @@ class Mailbox {
   void report_delegate(pid_t process);
   const Grow& reply_space() const { return grow_replies_; }
   void post_reply(size_t bytes);
+  void post_calls(size_t bytes);
+  std::string_view take_answers();  // They are valid until reply_space() is next used.
 
  private:
   struct Header;

@@ -49,6 +49,7 @@ COTENANT_FIELDS(RunRequest, v.header, v.outputs, v.inputs);
 COTENANT_FIELDS(RunReply, v.outputs, v.cpu_time, v.launch_time, v.was_replayed);
 COTENANT_FIELDS(ModelRequest, v.inputs, v.outputs, v.id, v.parameters);
 COTENANT_FIELDS(ModelResponse, v.code, v.error, v.outputs, v.parameters);
+COTENANT_FIELDS(ModelCall, v.model, v.version, v.timeout_us, v.asks_readiness, v.request);
 COTENANT_FIELDS(EachRequest, v.header, v.requests);
 COTENANT_FIELDS(EachReply, v.responses);
 COTENANT_FIELDS(CaptureRequest, v.session, v.outputs, v.inputs, v.check);
@@ -104,6 +105,11 @@ std::string encode(const Command& command) { return encode_to_string(command); }
 std::string encode(const Notice& notice) { return encode_to_string(notice); }
 size_t encode(const Request& request, const Grow& grow) { return encode_all(grow, request); }
 size_t encode(const Reply& reply, const Grow& grow) { return encode_all(grow, reply); }
+size_t encode(const CallAnswers& answers, const Grow& grow) { return encode_all(grow, answers); }
+
+size_t encode(const std::vector<ModelCall>& calls, const Grow& grow) {
+  return encode_all(grow, calls);
+}
 
 size_t encode_run(const RunHeader& header, const std::vector<std::string>& outputs,
                   std::span<const Tensor> inputs, const Grow& grow) {
@@ -122,6 +128,13 @@ size_t encode_each(const RunHeader& header, std::span<const ModelRequest> reques
 Command decode_command(std::string_view bytes) { return decode<Command>(bytes); }
 Notice decode_notice(std::string_view bytes) { return decode<Notice>(bytes); }
 Request decode_request(std::string_view bytes) { return decode<Request>(bytes); }
+CallAnswers decode_answers(std::string_view bytes) { return decode<CallAnswers>(bytes); }
+
+std::vector<ModelCall> decode_calls(std::string_view bytes, std::shared_ptr<const void> owner) {
+  auto calls = decode<std::vector<ModelCall>>(bytes, std::move(owner));
+  if (calls.size() > kMostCalls) throw MalformedMessage("it makes too many calls at once");
+  return calls;
+}
 
 Reply decode_reply(std::string_view bytes, std::shared_ptr<const void> owner) {
   auto reply = decode<Reply>(bytes, std::move(owner));

@@ -101,6 +101,11 @@ struct EachReply {
   std::vector<ModelResponse> responses;
 };
 
+// Before its reply, such a run may send lists of ModelCall. Each gets a response to every call, or
+// one reason why all fail.
+inline constexpr size_t kMostCalls = 1 << 16;
+using CallAnswers = std::variant<std::string, std::vector<ModelResponse>>;
+
 // The reply is a GraphUse.
 struct CaptureRequest {
   uint64_t session = 0;
@@ -138,6 +143,8 @@ std::string encode(const Notice& notice);
 // These return the length. The last two write a RunRequest or an EachRequest without making one.
 size_t encode(const Request& request, const Grow& grow);
 size_t encode(const Reply& reply, const Grow& grow);
+size_t encode(const std::vector<ModelCall>& calls, const Grow& grow);
+size_t encode(const CallAnswers& answers, const Grow& grow);
 size_t encode_run(const RunHeader& header, const std::vector<std::string>& outputs,
                   std::span<const Tensor> inputs, const Grow& grow);
 size_t encode_each(const RunHeader& header, std::span<const ModelRequest> requests,
@@ -148,5 +155,7 @@ Command decode_command(std::string_view bytes);
 Notice decode_notice(std::string_view bytes);
 Request decode_request(std::string_view bytes);
 Reply decode_reply(std::string_view bytes, std::shared_ptr<const void> owner);
+std::vector<ModelCall> decode_calls(std::string_view bytes, std::shared_ptr<const void> owner);
+CallAnswers decode_answers(std::string_view bytes);
 
 }  // namespace cotenant::ipc
