@@ -14,7 +14,8 @@ copy_gcc_licenses() {
 # files that standard input lists, by their paths in that environment.
 install_licenses() {
   local prefix=$DEPS/$1 records record package folder license
-  mapfile -t records < <(sed 's/.*/"&"/' | grep -lF --file=- "$prefix"/conda-meta/*.json)
+  records=("$prefix"/conda-meta/*.json)
+  mapfile -t records < <(sed 's/.*/"&"/' | grep -lFf - "${records[@]}")
   for record in "${records[@]}"; do
     package=$(basename "$record" .json)
     folder=$2/$LICENSES/${package%-*}

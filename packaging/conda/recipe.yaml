@@ -8,6 +8,7 @@ package:
 
 build:
   number: 0
+  string: "0"
   script:
     - >-
       env -i HOME="${{ env.get("HOME") }}" PATH="${{ env.get("PATH") }}"

@@ -1,6 +1,8 @@
 """The conda package, installed into an empty environment."""
 
+import json
 import os
+import shutil
 import subprocess
 
 import numpy as np
@@ -15,10 +17,24 @@ DOUBLE = """<ir_version: 8, opset_import: ["": 17]>
             double_it (float[rows, 2] x) => (float[rows, 2] y) { y = Add(x, x) }"""
 
 
+def index_an_earlier_build():
+    """Puts a package of the same name in the channel, whose checksum must not be kept."""
+    version = product.cotenant("--version").stdout.split()[1]
+    package = ROOT / f"build/conda/linux-64/cotenant-{version}-0.conda"
+    shutil.rmtree(ROOT / "build/conda", ignore_errors=True)
+    package.parent.mkdir(parents=True)
+    package.write_bytes(b"old")
+    entry = {"name": "cotenant", "version": version, "build": "0", "build_number": 0}
+    entry |= {"depends": [], "size": 3, "sha256": "0" * 64, "subdir": "linux-64"}
+    index = {"packages": {}, "packages.conda": {package.name: entry}}
+    package.with_name("repodata.json").write_text(json.dumps(index))
+    return package
+
+
 def test_the_package_serves_a_model_beside_a_job(tmp_path, monkeypatch):
-    # The second replaces a package of the same name, which need not be tested.
-    subprocess.run([ROOT / "dev", "package", "--test", "skip"], check=True)
+    earlier = index_an_earlier_build()
     subprocess.run([ROOT / "dev", "package"], check=True)
+    assert earlier.stat().st_size > 1 << 20
     environment = tmp_path / "environment"
     create = 'ROOT=$1; source "$1/scripts/environments.sh"; create_environment "$2" "$3"'
     package = f"file://{ROOT}/build/conda::cotenant"
