@@ -253,7 +253,9 @@ class Doctor : public Command {
     report["gate"] = gate_finding(probe);
     report["nvml"] = in_own_process([&] { return nvml_finding(gpu.uuid); });
     for (const EngineManifest& engine : engine_table()) {
-      if (!report.contains(engine.name)) report[engine.name] = engine_finding(engine.name);
+      // Whether code can use a GPU is up to its own libraries.
+      if (engine.runs_code || report.contains(engine.name)) continue;
+      report[engine.name] = engine_finding(engine.name);
     }
     mps::stop_if_unused();
   }
