@@ -7,6 +7,7 @@
 #include "server/code_requests.h"
 #include "server/slice_sessions.h"
 #include "server/split_request.h"
+#include "tensor/texts.h"
 #include "util/log.h"
 #include "util/post_batch.h"
 #include "util/scheduling.h"
@@ -225,6 +226,9 @@ class BatchRun {
   std::string in_clients_terms(const Task& refused, const InputError& error) const {
     const Task::Part& part = refused.part;
     if (!part.of) return error.what();
+    if (model_.hub() != nullptr) {
+      if (auto renumbered = with_row_of_whole(error.what(), part.first_row)) return *renumbered;
+    }
     try {
       model_.check_indices_of(part.of->inputs());
     } catch (const InputError& of_whole) {

@@ -156,7 +156,7 @@ def test_sentences_of_unequal_length_share_a_batch_and_a_bad_one_fails_alone(ser
     assert tokens == [[len(text.split()) + 2] for text in SENTENCES]
 
 
-@pytest.mark.parametrize("model", ["tiny"])
+@pytest.mark.parametrize("model", ["tiny", "twin"], ids=["whole", "in pieces"])
 def test_a_large_request_keeps_its_order_and_a_bad_row_its_number(server, model):
     texts = SENTENCES * 300
     tokens = outputs_of(server, model, texts)["tokens"]
@@ -209,7 +209,7 @@ def test_a_recording_has_the_texts_lengths_and_its_plan_is_verified_on_such_text
     assert models["embed"]["path"] == hub.EMBEDDER
     with (folder / "profiles.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["model"] == "tiny"]
-    assert len({row["shape"] for row in rows}) >= 3
+    assert all(4 < int(row["shape"]) < 64 for row in rows)  # The tokens of sentences.
     usual = max(rows, key=lambda row: float(row["mix_share"] or 0))
     assert usual["mix_shape"] == str(8 * len(WORDS) + 2)
 
@@ -259,6 +259,19 @@ def test_check_and_doctor_say_what_python_lacks(tiny, tmp_path):
     assert "$COTENANT_PYTHON" in cotenant_json("doctor", env=env)["hub"]["summary"]
     result = cotenant("check", write_config(tmp_path, {"name": "m", "path": tiny}), env=env)
     assert result.returncode == 2 and "absent' cannot be started" in result.stderr
+
+
+def test_polling_takes_up_a_change_to_a_folder(tiny, serve, tmp_path):
+    folder = shutil.copytree(tiny, tmp_path / "copy")
+    server = serve(
+        {"name": "m", "path": folder},
+        devices=ONE_CORE,
+        profiles=given_profiles(tmp_path, "m", units=1),
+        arguments=["--model-control-mode", "poll", "--repository-poll-secs", 1],
+    )
+    (folder / "config.json").write_text("{")
+    wait_until(lambda: "config.json is not valid JSON" in server.log.read_text(), "a new load")
+    assert outputs_of(server, "m", ["the cat"])["tokens"].tolist() == [4]
 
 
 def test_a_repository_cannot_name_a_hub_model(tiny, tmp_path):
