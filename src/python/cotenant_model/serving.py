@@ -29,6 +29,7 @@ class _Waiting:
     """One thread's calls."""
 
     calls: list[Call]
+    message: list[Any]  # For a round that has only these.
     responses: list[Response] | None = None
 
 
@@ -108,13 +109,12 @@ class Worker:
     def call(self, calls: list[Call]) -> list[Response]:
         """The calls that threads make while a round is under way go together in the next."""
         try:
-            _message_of(calls)
+            own = _Waiting(calls, _message_of(calls))
         except (channel.Unsendable, OverflowError, TypeError) as error:
             if len(calls) > 1:
                 return [self.call([call])[0] for call in calls]
             return [Response({}, channel.INVALID_ARGUMENT, f"the call cannot be made: {error}")]
         is_main = threading.current_thread() is threading.main_thread()
-        own = _Waiting(calls)
         try:
             if is_main:
                 self._main_thread_calls = True
@@ -129,16 +129,17 @@ class Worker:
 
     def _make_round(self, waiting: list[_Waiting]) -> None:
         calls = [call for each in waiting for call in each.calls]
-        responses = iter(self._exchange(calls))
+        message = waiting[0].message if len(waiting) == 1 else _message_of(calls)
+        responses = iter(self._exchange(calls, message))
         for each in waiting:
             each.responses = [next(responses) for _ in each.calls]
 
-    def _exchange(self, calls: list[Call]) -> list[Response]:
+    def _exchange(self, calls: list[Call], message: list[Any]) -> list[Response]:
         if not self._is_running:
             why = "other models can be called only during execute, and not from a child process"
             return [Response({}, _UNAVAILABLE, why) for _ in calls]
         try:
-            self._channel.send(_message_of(calls))
+            self._channel.send(message)
             return self._channel.receive().take_responses()
         except BaseException as error:  # The two ends would no longer agree on whose turn it is.
             notices.log("error", f"a call to another model broke off: {error!r}")
