@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codecs/request.h"
 #include "executor/exchange.h"
 #include "server/task.h"
 
@@ -9,8 +10,11 @@ namespace cotenant {
 inline constexpr int kInvalidArgumentCode = 3;  // As in ModelResponse.
 
 inline ModelRequest request_of(const Task& task) {
-  return {task.inputs, task.outputs, std::string(task.options.id),
-          std::string(task.options.parameters)};
+  std::string parameters(task.options.parameters);
+  if (const auto timeout_us = task.options.timeout / std::chrono::microseconds(1); timeout_us > 0) {
+    codecs::append_parameter(parameters, "timeout", static_cast<uint64_t>(timeout_us));
+  }
+  return {task.inputs, task.outputs, std::string(task.options.id), std::move(parameters)};
 }
 
 // Only INVALID_ARGUMENT says that the request is at fault, and so counts against no SLO.

@@ -23,15 +23,18 @@ ModelResponse call_error(CallCode code, std::string message) {
   return {static_cast<int>(code), std::move(message)};
 }
 
-ModelResponse response_of(Outcome outcome) {
+ModelResponse response_of(const std::string& model, Outcome outcome) {
   using enum RequestStatus;
   if (outcome.status == kServed) {
     return {.outputs = std::move(outcome.outputs), .parameters = std::move(outcome.parameters)};
   }
   if (outcome.code != 0) return {outcome.code, std::move(outcome.message)};
-  return call_error(outcome.status == kInvalid  ? CallCode::kInvalid
-                    : outcome.status == kFailed ? CallCode::kInternal
-                                                : CallCode::kUnavailable,
+  // The caller's client may be shown this, and must not take it to be about its own request.
+  if (outcome.status == kInvalid) {
+    return call_error(CallCode::kInvalid,
+                      fmt::format("the call to model '{}' is refused: {}", model, outcome.message));
+  }
+  return call_error(outcome.status == kFailed ? CallCode::kInternal : CallCode::kUnavailable,
                     std::move(outcome.message));
 }
 
@@ -188,7 +191,7 @@ class PendingCall : public Responder, public std::enable_shared_from_this<Pendin
   void finish(Outcome outcome, const Receipt& receipt) {
     receipt.record(outcome);
     const Duration computing = outcome.timings.computing;
-    round_->answer(index_, response_of(std::move(outcome)), computing);
+    round_->answer(index_, response_of(call_.model, std::move(outcome)), computing);
   }
 
   std::shared_ptr<CallRound> round_;

@@ -13,7 +13,7 @@ QueueDiscipline::QueueDiscipline(std::string model, std::optional<QueuePolicy> p
 bool QueueDiscipline::admit(Task& task, Time now) {
   if (policy_ && policy_->passes_on) return true;
   RequestOptions& options = task.options;
-  const Duration asked = std::exchange(options.timeout, Duration::zero());
+  const Duration asked = options.timeout;
   if (!policy_) {
     if (asked > Duration::zero()) options.expires = std::min(options.expires, task.arrived + asked);
     return true;

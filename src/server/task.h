@@ -67,7 +67,7 @@ struct RequestOptions {
   std::string_view parameters;
   std::string_view id;  // So does this.
 
-  Duration timeout{0};  // The request's own, until a queue policy has made it one of the times.
+  Duration timeout{0};       // The request's own, which a queue policy makes one of the times.
   Time delayed_at = kNever;  // If it still waits then, it goes behind the others of its priority.
 
   // The request's part of the memory budget, or null. It lives as long as the request's responder.
