@@ -20,6 +20,7 @@ need_clients() {
 }
 
 test_clients() {
+  need_triton
   need_clients
   (
     cd "$ROOT/tests/clients" &&

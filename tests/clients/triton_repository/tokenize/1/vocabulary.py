@@ -1,0 +1,1 @@
+WORDS = ["[PAD]", "[UNK]", "the", "train", "##ing", "job", "sleep", "##s", "雨", "."]
