@@ -54,7 +54,9 @@ void drain(InferenceServer& server, const api::Listeners& listeners) {
   listeners.drain(server.config().server.drain_timeout);
   std::future<void> stopped = std::async(std::launch::async, [&] { server.stop(); });
   if (stopped.wait_for(kTimeToStop) != std::future_status::ready) {
-    log::warn("a batch or a load is still running, and the time to drain is up");
+    log::warn(
+        "a batch, a load or a Python model's finalize is still running, and the time to drain is "
+        "up");
     std::_Exit(kSuccess);
   }
   stopped.get();

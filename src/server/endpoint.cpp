@@ -59,7 +59,7 @@ void Endpoint::infer(std::vector<Tensor> inputs, std::vector<std::string> output
                      RequestOptions options, const std::shared_ptr<Responder>& responder) {
   Task task{.arrived = received,
             .deadline = spec().slo_ms ? received + from_ms(*spec().slo_ms) : kNever,
-            .options = options};
+            .options = std::move(options)};
   try {
     task.inputs = checked_inputs(std::move(inputs), signature());
     task.outputs = checked_outputs(std::move(outputs), description_);

@@ -175,15 +175,15 @@ class PendingCall : public Responder, public std::enable_shared_from_this<Pendin
     try {
       if (memory_) memory_->reserve(bytes);
     } catch (const OverBudget& shortage) {
-      return memory_->wait(
-          shortage, Reservation::Wait::kInUse,
-          [self = shared_from_this(), shortage, then](const std::exception_ptr& refusal) mutable {
-            if (!refusal) return then(std::nullopt);
-            self->memory_->budget().count_refusal(shortage.can_ever_fit());
-            then(Outcome{
-                shortage.can_ever_fit() ? RequestStatus::kQueueFull : RequestStatus::kInvalid,
-                shortage.what()});
-          });
+      return memory_->wait(shortage, Reservation::Wait::kInUse,
+                           [self = shared_from_this(), shortage,
+                            then = std::move(then)](const std::exception_ptr& refusal) mutable {
+                             if (!refusal) return then(std::nullopt);
+                             self->memory_->budget().count_refusal(shortage.can_ever_fit());
+                             then(Outcome{shortage.can_ever_fit() ? RequestStatus::kQueueFull
+                                                                  : RequestStatus::kInvalid,
+                                          shortage.what()});
+                           });
     }
     then(std::nullopt);
   }

@@ -75,7 +75,10 @@ class CodeFinder {
 
   void add_what_code_names() {
     add_named_in(code_);
-    for (size_t i = 0; i < found_.modules.size(); ++i) add_named_in(fs::path(found_.modules[i]));
+    // The list grows meanwhile, as modules name others.
+    for (size_t read = 0; read < found_.modules.size();) {
+      add_named_in(fs::path(found_.modules[read++]));
+    }
   }
 
   CodeFiles finish() && {

@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 constexpr Time kNow = 1s;
 
 RequestOptions admitted(const std::optional<QueuePolicy>& policy, RequestOptions options) {
-  Task task{.arrived = kNow, .options = options};
+  Task task{.arrived = kNow, .options = std::move(options)};
   EXPECT_TRUE(std::make_shared<QueueDiscipline>("m", policy)->admit(task, kNow));
   return task.options;
 }

@@ -125,7 +125,7 @@ Message::Message(int socket, Allocate allocate, Deallocate deallocate)
     : bytes_(nullptr, deallocate) {
   std::array<char, kFirstRead> first;
   const size_t got = receive(socket, first, sizeof(Prefix));
-  Prefix prefix{};
+  Prefix prefix;
   std::memcpy(&prefix, first.data(), sizeof prefix);
   if (prefix.kind < MessageKind::kOpened || prefix.kind > MessageKind::kCalls) {
     throw MalformedReply("it is of no known kind");
