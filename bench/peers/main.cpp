@@ -33,6 +33,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kLongestSilence = 30s;
+// A flooded server may leave one request waiting for as long as others keep coming.
+constexpr Duration kLongestOverrun = 5s;
 
 struct Connection;
 
@@ -102,7 +104,7 @@ class Generator {
     do {
       send_what_is_due();
       wait();
-    } while (unanswered_ > 0 || clock_now() < end_);
+    } while (clock_now() < (unanswered_ > 0 ? end_ + kLongestOverrun : end_));
     for (Flow& flow : flows_) {
       // Those that never found a free connection.
       for (; flow.arrivals && flow.next_due < end_; flow.next_due = origin_ + flow.arrivals->next())

@@ -17,7 +17,7 @@ SLO_MS = 20.0
 LARGEST_BATCH = 128  # cotenant chooses its batches within this.
 LEAD_S = 1.5  # For cotenant to follow a new rate, and for a queue that grows to show.
 TRIAL_S = 2.0
-FIRST_RATE = 8000.0 * CORES
+FIRST_RATE = 6000.0 * CORES
 CANDIDATES = [
     Settings(CORES),
     Settings(1, batch=LARGEST_BATCH),
