@@ -152,6 +152,7 @@ def test_a_reranker_as_the_library_saves_it(folder, convert, tmp_path):
         ("Bert", ["LABEL_0"], "regression"),
         ("Bert", ["spam"], None),
         ("Electra", ["no", "yes"], None),
+        ("GPT2", ["no", "yes"], None),
     ],
 )
 def test_texts_are_classified_as_by_the_pipeline(folder, convert, name, labels, problem):

@@ -67,7 +67,8 @@ class TextPreparation:
         if self.max_tokens < len(template):
             raise Refusal(f"its limit of {self.max_tokens} tokens leaves no room for a text")
         self.input_names = ["input_ids", "attention_mask"]
-        if any(piece["type"] for piece in template):
+        # To a network such as GPT-2, types of 0 are not the same as none.
+        if "token_type_ids" in self._library.model_input_names:
             self.input_names.append("token_type_ids")
         settings = {
             "max_tokens": self.max_tokens,
