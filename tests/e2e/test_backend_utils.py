@@ -275,6 +275,12 @@ def test_a_model_that_cannot_start_is_refused_with_the_cause(load, statement, me
         load(completing(statement), max_batch_size=8)
 
 
+def test_a_fault_in_a_module_beside_the_model_is_placed_there(load, folder):
+    (folder / "unfinished.py").write_text("\nprint(")
+    with pytest.raises(Refusal, match="its import failed at unfinished.py:2: SyntaxError"):
+        load("pass", top="import unfinished")
+
+
 def test_a_failing_finalize_is_only_logged(load, server):
     load("def execute(self, requests): ...\ndef finalize(self): 1 / 0").finalize()
     assert "ZeroDivisionError" in server.logged[0][1]

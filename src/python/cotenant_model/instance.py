@@ -144,12 +144,19 @@ class Instance:
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
         if isinstance(error, SyntaxError):
             places.append((error.filename or "", error.lineno))
-        lines = [line for file, line in places if file == str(self._source)]
-        where = f" at {self._source.name}:{lines[-1]}" if lines else ""
+        own = [(Path(file).name, line) for file, line in places if self._is_models_own(Path(file))]
+        where = " at {}:{}".format(*own[-1]) if own else ""
         reason = f"{step} failed{where}: {_summary(error)}"
         if isinstance(error, ModuleNotFoundError):
             reason += f" (the interpreter is {sys.executable}; COTENANT_PYTHON chooses another)"
         return reason
+
+    def _is_models_own(self, file: Path) -> bool:
+        folder = _host.repository or self._source.parent
+        is_installed = "site-packages" in file.parts or file.is_relative_to(
+            Path(_OWN_FOLDER).parent
+        )
+        return file == self._source or (file.is_relative_to(folder) and not is_installed)
 
     def _without_folders(self, message: str) -> str:
         """A client is not told where the server keeps its models."""
