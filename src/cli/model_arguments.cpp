@@ -53,6 +53,13 @@ bool is_bare_hub_name(const std::string& word) {
          !has_ending_of_model(word) && ending != ".yaml" && ending != ".yml" && ending != ".json";
 }
 
+// The hub's name for what a browser's address or a bare name stands for, or else the word itself.
+std::string path_of(const std::string& word) {
+  constexpr std::string_view kSite = "https://huggingface.co/";
+  if (word.starts_with(kSite)) return std::string(kHubPrefix) + word.substr(kSite.size());
+  return is_bare_hub_name(word) ? std::string(kHubPrefix) + word : word;
+}
+
 std::string default_name(const std::string& path) {
   if (is_hub_name(path)) {
     std::string_view name = split(path, '@').front();
@@ -69,7 +76,7 @@ bool names_model(const std::string& word) {
   if (word.empty()) return false;
   if (is_hub_name(word)) return true;
   if (type_at(word) == fs::file_type::directory) return is_folder_of_hub_model(word);
-  return has_ending_of_model(word) || is_bare_hub_name(word);
+  return has_ending_of_model(word) || path_of(word) != word;
 }
 
 void ModelArguments::declare(Arguments& arguments) {
@@ -80,7 +87,7 @@ void ModelArguments::declare(Arguments& arguments) {
 
 ModelConfig ModelArguments::model_at(std::span<const std::string> words, size_t index) const {
   const std::string& word = words[index];
-  const std::string path = is_bare_hub_name(word) ? std::string(kHubPrefix) + word : word;
+  const std::string path = path_of(word);
   if (path != word) log::info("there is no file {}, so it stands for {}", word, path);
   // YamlSection takes the first of two entries with one key.
   const Origin line{kCommandLine};

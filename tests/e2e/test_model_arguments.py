@@ -65,6 +65,7 @@ def test_check_profile_and_plan_take_models_too(onnx_files):
         ("a.onnx --slo-ms 1 --slo-ms 2", "--slo-ms: is given 2 times for 1 model"),
         ("a.onnx old/a.pt2", "a.onnx and old/a.pt2 would both be named 'a'; give --name"),
         ("hf://org/a@refs/pr/1 org/a", "hf://org/a@refs/pr/1 and org/a would both be named 'a'"),
+        ("https://huggingface.co/org/a a.py", "org/a and a.py would both be named 'a'"),
         ("old/ old.py", "old/ and old.py would both be named 'old'"),
         ("a.onnx c.yaml", "c.yaml: is not a model; name either one configuration, or only models"),
         ("c.yaml --slo-ms 5", "in a configuration, set `slo_ms`"),

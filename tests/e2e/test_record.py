@@ -148,6 +148,7 @@ def test_the_token_is_needed_and_is_not_recorded(serve, tmp_path):
     refused = cotenant("record", "--url", server.url, "-o", tmp_path / "out")
     assert refused.returncode == 1 and "401" in refused.stderr
     assert server.request("/cotenant/arrivals?model=double")[0] == 401
+    assert " says: 401" in cotenant("status", "--url", server.url).stderr
     assert not (tmp_path / "out").exists()
     record(server, tmp_path / "out", "-H", "Authorization: Bearer s3cret-token")
     assert_no_secret("".join(file.read_text() for file in (tmp_path / "out").iterdir()))

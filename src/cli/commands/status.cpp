@@ -171,6 +171,10 @@ class Status : public Command {
   std::string view(const client::Target& target) const {
     const client::Response response = target.get("/cotenant/status");
     const Json status = Json::parse(response.body, nullptr, false);
+    if (response.status == 401) {
+      throw std::runtime_error(
+          fmt::format("{} says: {}", target.url(), client::error_of(response)));
+    }
     if (response.status != 200 || !status.contains("models")) {
       throw std::runtime_error(
           fmt::format("{} is not a cotenant server: {}", target.url(), client::error_of(response)));
