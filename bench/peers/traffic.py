@@ -47,6 +47,10 @@ def _request(server: Running, transport: str, model: Model | None) -> bytes:
     return messages.http_request(model, server.binary)
 
 
+class LoadFailed(RuntimeError):
+    """The server stopped answering, or gave an error."""
+
+
 def generate(
     folder: Path,
     port: int,
@@ -66,7 +70,7 @@ def generate(
     prefix = load_prefix() if flows[0][1].rate else []
     done = subprocess.run([*prefix, *map(str, words)], capture_output=True, text=True)
     if done.returncode != 0:
-        raise RuntimeError(f"load on port {port}: {done.stderr}")
+        raise LoadFailed(f"load on port {port}: {done.stderr}")
     return [
         (Result(**json.loads(line)), file.with_suffix(".reply").read_bytes())
         for file, line in zip(files, done.stdout.splitlines(), strict=True)

@@ -10,6 +10,7 @@ from bench.peers import engine, servers
 from bench.peers.options import Options
 from bench.peers.rounds import interleave, spread
 from bench.peers.servers import Running, Settings
+from bench.peers.traffic import LoadFailed
 from harness.models import Model
 
 RECORD = Path(__file__).with_name("sweep.json")
@@ -60,9 +61,15 @@ def tuned_peers(
     """Each chosen peer at the best of its candidates, ready to be started."""
 
     def settings_of(name: str) -> Settings:
-        def attempt(settings: Settings) -> float:
-            with servers.peer(options, name, models, settings) as running:
-                return score(running)
+        def attempt(settings: Settings, tries: int = 3) -> float:
+            try:
+                with servers.peer(options, name, models, settings) as running:
+                    return score(running)
+            except LoadFailed as error:  # Triton's Python back end now and then stops answering.
+                if tries == 1:
+                    raise
+                print(f"  {name} is started again: {error}".rstrip(), flush=True)
+                return attempt(settings, tries - 1)
 
         return best(options, measure, name, candidates[name], attempt)
 
