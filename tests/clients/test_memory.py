@@ -393,6 +393,9 @@ def test_a_client_that_has_gone_is_told_from_one_that_only_ended_its_sending(
 
     blocker = ask(1500)
     waiting, closed, reset = ask(1), ask(1), ask(1)
+    # A reset would discard a request that the server has yet to read.
+    server.url = f"http://127.0.0.1:{port}"
+    wait_until(lambda: server.metric("queued_requests") == 3, "three to wait")
     socket.socket.shutdown(waiting, socket.SHUT_WR)
     closed.close()
     reset.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -400,7 +403,6 @@ def test_a_client_that_has_gone_is_told_from_one_that_only_ended_its_sending(
     for raw in (blocker, waiting):
         (reply := HTTPResponse(raw)).begin()
         assert reply.status == 200
-    server.url = f"http://127.0.0.1:{port}"
     wait_until(lambda: server.metric("requests_total", outcome="abandoned") == 2, "two to go")
 
 

@@ -60,8 +60,9 @@ class Check : public Command {
     if (!models.empty()) sources.push_back(models_of_file(std::move(config)));
     for (const std::string& path : paths_) {
       if (names_model(path)) continue;
-      if (!std::filesystem::exists(path))
-        throw InputError("{}: there is no such file or folder", path);
+      if (!std::filesystem::exists(path)) {
+        throw InputError("cannot list the models of {}: there is no such file or folder", path);
+      }
       const bool is_file = !std::filesystem::is_directory(path);
       if (is_file && path.ends_with(".pbtxt")) {
         throw InputError("{}: name the repository, the folder that holds this model's", path);
