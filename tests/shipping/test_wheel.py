@@ -159,7 +159,7 @@ def test_it_serves_onnx_and_python_models_with_its_own_interpreter(installed, li
         for command in (["/usr/bin/env"], ["/bin/grep", "^SigIgn", "/proc/self/status"]):
             governed = output_of(*server.run_command(*command), env=linked)
             assert governed == output_of(*command, env=linked)
-        for script, status in {"exit 7": 7, "kill -INT $$": -signal.SIGINT}.items():
+        for script, status in {"exit 7": 7, "kill -TERM $$": -signal.SIGTERM}.items():
             assert run(*server.run_command("/bin/sh", "-c", script)).returncode == status
         assert server.stop() == 0
 
