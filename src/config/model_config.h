@@ -40,7 +40,6 @@ struct ModelConfig {
   ModelSpec spec;  // `arrivals` is left empty: whoever needs the trace reads its file.
   std::filesystem::path path;
   Origin path_origin;
-  HubTask hub_task = HubTask::kNone;  // Known once the model has been loaded.
   std::filesystem::path sample_inputs;
   Origin samples_origin;
   std::filesystem::path arrivals;

@@ -23,7 +23,6 @@ void Model::convert_hub(const TrialWorkers& workers) {
   hub_ = std::make_shared<const HubModel>(
       convert_hub_model(config_, [&] { return workers.is_aborted(); }));
   hub_->add_preparation(name(), file_);
-  config_.hub_task = hub_->task;
   if (config_.sample_inputs.empty()) {
     config_.sample_inputs = hub_->samples();
     config_.samples_origin = config_.path_origin;

@@ -5,6 +5,7 @@
 #include "config/profile_csv.h"
 #include "device/instance_groups.h"
 #include "executor/remote/remote_executor.h"
+#include "model/hub/hub_model.h"
 #include "model/snapshot/snapshot.h"
 #include "policy/models/admission.h"
 #include "policy/request_mix.h"
@@ -127,18 +128,19 @@ ServedVersion Loader::open_model(const ModelConfig& config) {
   if (const std::string& report = model->precision_report(); !report.empty()) {
     log::info("{}: {}", model->name(), report);
   }
-  return {.description = {.spec = model->config().spec,
-                          .version = config.version,
-                          .platform = model->platform(),
-                          .signature = model->signature(),
-                          .max_batch_size = model->max_batch_size(),
-                          .declaration = model->config().declaration,
-                          .digest = model->digest(),
-                          .dropped_outputs = model->dropped_outputs(),
-                          .is_batched = model->batches(),
-                          .graphs = model->graphs(),
-                          .hub_task = model->config().hub_task},
-          .model = model};
+  return {
+      .description = {.spec = model->config().spec,
+                      .version = config.version,
+                      .platform = model->platform(),
+                      .signature = model->signature(),
+                      .max_batch_size = model->max_batch_size(),
+                      .declaration = model->config().declaration,
+                      .digest = model->digest(),
+                      .dropped_outputs = model->dropped_outputs(),
+                      .is_batched = model->batches(),
+                      .graphs = model->graphs(),
+                      .hub_task = model->hub() != nullptr ? model->hub()->task : HubTask::kNone},
+      .model = model};
 }
 
 ServedVersion Loader::open_upstream(const ModelConfig& config, bool is_one_of_several) const {

@@ -18,8 +18,8 @@ bool has_same_digests(const LoadedDefinition& loaded) {
     in_background([&] {
       same = std::ranges::all_of(loaded.versions, [](const ServedVersion& version) {
         if (!version.model) return true;
-        const ModelConfig& config = version.model->config();
-        return config.hub_task == HubTask::kNone && digest_of(config) == version.model->digest();
+        const Model& model = *version.model;
+        return model.hub() == nullptr && digest_of(model.config()) == model.digest();
       });
     });
   } catch (const InputError&) {
