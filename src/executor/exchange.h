@@ -17,8 +17,18 @@ struct ModelRequest {
   std::string parameters;  // The members of a JSON object.
 };
 
+// gRPC's status codes, as far as the server gives or reads them. A model may give others.
+namespace response_code {
+inline constexpr int kCancelled = 1;
+inline constexpr int kInvalidArgument = 3;
+inline constexpr int kNotFound = 5;
+inline constexpr int kUnimplemented = 12;
+inline constexpr int kInternal = 13;
+inline constexpr int kUnavailable = 14;
+}  // namespace response_code
+
 struct ModelResponse {
-  int code = 0;  // gRPC's status code, so 0 for success.
+  int code = 0;  // A response_code, or 0 for success.
   std::string error;
   std::vector<Tensor> outputs;
   std::string parameters;  // The members of a JSON object.

@@ -8,8 +8,6 @@
 namespace cotenant {
 namespace {
 
-constexpr int kInternalErrorCode = 13;
-
 // Triton takes the batch and the free axes from the model's shape by position, and checks nothing.
 Shape as_client_sees(const Tensor& output, const DeclaredTensor& declared, bool has_batch_axis) {
   const Shape& own = output.shape;
@@ -57,7 +55,7 @@ std::vector<ModelResponse> CodeModel::run_each(const Session& session,
     try {
       if (responses[i].code == 0) fit_to_request(requests[i], responses[i]);
     } catch (const InputError& error) {
-      responses[i] = {kInternalErrorCode, error.what()};
+      responses[i] = {response_code::kInternal, error.what()};
     }
   }
   return responses;
@@ -89,7 +87,7 @@ std::vector<Tensor> CodeModel::run_listed(const Session& session, const std::vec
     has_called = true;
     return std::vector<ModelResponse>(
         calls.size(),
-        {kInternalErrorCode, "this is a trial at load, in which no other model serves"});
+        {response_code::kInternal, "this is a trial at load, in which no other model serves"});
   };
   std::vector<ModelResponse> responses = run_each(session, std::move(requests), limits);
   if (has_called) throw CallInTrial();

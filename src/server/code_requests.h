@@ -7,8 +7,6 @@
 // Between tasks, and what a model that is code is asked and answers.
 namespace cotenant {
 
-inline constexpr int kInvalidArgumentCode = 3;  // As in ModelResponse.
-
 inline ModelRequest request_of(const Task& task) {
   std::string parameters(task.options.parameters);
   if (const auto timeout_us = task.options.timeout / std::chrono::microseconds(1); timeout_us > 0) {
@@ -19,9 +17,9 @@ inline ModelRequest request_of(const Task& task) {
 
 // Only INVALID_ARGUMENT says that the request is at fault, and so counts against no SLO.
 inline Outcome outcome_of(ModelResponse response) {
-  return {.status = response.code == 0                      ? RequestStatus::kServed
-                    : response.code == kInvalidArgumentCode ? RequestStatus::kInvalid
-                                                            : RequestStatus::kFailed,
+  return {.status = response.code == 0                                 ? RequestStatus::kServed
+                    : response.code == response_code::kInvalidArgument ? RequestStatus::kInvalid
+                                                                       : RequestStatus::kFailed,
           .message = std::move(response.error),
           .outputs = std::move(response.outputs),
           .code = response.code,

@@ -16,12 +16,7 @@ namespace {
 constexpr int kDeepestCall = 32;
 constexpr Duration kAskToStopEvery = std::chrono::milliseconds(10);
 
-// As in ModelResponse.
-enum class CallCode { kCancelled = 1, kInvalid = 3, kNotFound = 5, kInternal = 13, kUnavailable };
-
-ModelResponse call_error(CallCode code, std::string message) {
-  return {static_cast<int>(code), std::move(message)};
-}
+ModelResponse call_error(int code, std::string message) { return {code, std::move(message)}; }
 
 ModelResponse response_of(const std::string& model, Outcome outcome) {
   using enum RequestStatus;
@@ -31,16 +26,17 @@ ModelResponse response_of(const std::string& model, Outcome outcome) {
   if (outcome.code != 0) return {outcome.code, std::move(outcome.message)};
   // The caller's client may be shown this, and must not take it to be about its own request.
   if (outcome.status == kInvalid) {
-    return call_error(CallCode::kInvalid,
+    return call_error(response_code::kInvalidArgument,
                       fmt::format("the call to model '{}' is refused: {}", model, outcome.message));
   }
-  return call_error(outcome.status == kFailed ? CallCode::kInternal : CallCode::kUnavailable,
-                    std::move(outcome.message));
+  return call_error(
+      outcome.status == kFailed ? response_code::kInternal : response_code::kUnavailable,
+      std::move(outcome.message));
 }
 
 // Models look for Triton's words.
 ModelResponse not_ready(const std::string& model, const Lookup& lookup) {
-  return call_error(lookup.is_coming ? CallCode::kUnavailable : CallCode::kNotFound,
+  return call_error(lookup.is_coming ? response_code::kUnavailable : response_code::kNotFound,
                     fmt::format("Model {0:.200} - Error when running inference: Failed for execute "
                                 "the inference request. Model '{0:.200}' is not ready. ({1})",
                                 model, lookup.message));
@@ -94,8 +90,9 @@ class CallRound {
     std::vector<ModelResponse> responses;
     responses.reserve(responses_.size());
     for (std::optional<ModelResponse>& response : responses_) {
-      responses.push_back(response ? *std::move(response)
-                                   : call_error(CallCode::kCancelled, "the caller was stopped"));
+      responses.push_back(response
+                              ? *std::move(response)
+                              : call_error(response_code::kCancelled, "the caller was stopped"));
     }
     return responses;
   }
@@ -227,14 +224,14 @@ std::optional<ModelResponse> answer_at_once(ModelCall& call, const Lookup& looku
     return not_ready(call.model, {nullptr, true, "it waits for its worker, or is stuck in a run"});
   }
   if (depth > kDeepestCall) {
-    return call_error(CallCode::kInvalid,
+    return call_error(response_code::kInvalidArgument,
                       fmt::format("the call to model '{}' is refused: calls may be nested {} deep",
                                   call.model, kDeepestCall));
   }
   try {
     call.request.parameters = codecs::checked_parameters(call.request.parameters);
   } catch (const InputError& error) {
-    return call_error(CallCode::kInvalid, error.what());
+    return call_error(response_code::kInvalidArgument, error.what());
   }
   return std::nullopt;
 }

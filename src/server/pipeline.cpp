@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "config/declaration.h"
+#include "executor/exchange.h"
 #include "model/checked_inputs.h"
 #include "policy/stages.h"
-#include "server/code_requests.h"
 #include "server/memory_budget.h"
 #include "tensor/scattered.h"
 #include "util/clock.h"
@@ -112,7 +112,7 @@ class Run : public std::enable_shared_from_this<Run> {
       Outcome outcome = mismatch(graph_, stage, fmt::format("model '{}': {}", model, error.what()));
       // Nothing checks a Python model's outputs before this, and Triton's status for it is 400.
       for (const int earlier : graph_.spec.stages[stage].after) {
-        if (python_step(earlier) != nullptr) outcome.code = kInvalidArgumentCode;
+        if (python_step(earlier) != nullptr) outcome.code = response_code::kInvalidArgument;
       }
       return end_stage(stage, std::move(outcome));
     } catch (const std::bad_alloc&) {

@@ -2,6 +2,7 @@
 
 #include "api/kserve/protocol.h"
 #include "config/declaration.h"
+#include "executor/exchange.h"
 #include "tensor/classes.h"
 #include "util/log.h"
 
@@ -30,10 +31,10 @@ Code code_for(RequestStatus status) {
 
 // Triton's HTTP status for each of gRPC's codes that a model can give.
 Code code_for_models(int grpc_code) {
-  constexpr std::pair<int, Code> kCodes[] = {{5, Code::kNotFound},
-                                             {12, Code::kUnsupported},
-                                             {13, Code::kFailed},
-                                             {14, Code::kUnavailable}};
+  constexpr std::pair<int, Code> kCodes[] = {{response_code::kNotFound, Code::kNotFound},
+                                             {response_code::kUnimplemented, Code::kUnsupported},
+                                             {response_code::kInternal, Code::kFailed},
+                                             {response_code::kUnavailable, Code::kUnavailable}};
   const auto* found = std::ranges::find(kCodes, grpc_code, &std::pair<int, Code>::first);
   return found != std::end(kCodes) ? found->second : Code::kInvalid;
 }

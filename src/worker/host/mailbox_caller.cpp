@@ -39,7 +39,6 @@ ipc::CallAnswers MailboxCaller::exchange(std::span<const cotenant_call> calls) {
 
 const cotenant_response* MailboxCaller::call(void* context, const cotenant_call* calls,
                                              size_t count) {
-  constexpr int kUnavailableCode = 14;
   MailboxCaller& self = *static_cast<MailboxCaller*>(context);
   try {
     self.answers_ = self.exchange({calls, count});
@@ -47,7 +46,7 @@ const cotenant_response* MailboxCaller::call(void* context, const cotenant_call*
     self.answers_ = error.what();
   }
   if (const auto* refusal = std::get_if<std::string>(&self.answers_)) {
-    self.responses_.assign(count, {kUnavailableCode, refusal->c_str(), {}, "{}"});
+    self.responses_.assign(count, {response_code::kUnavailable, refusal->c_str(), {}, "{}"});
     return self.responses_.data();
   }
   self.outputs_.clear();
