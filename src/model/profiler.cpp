@@ -31,6 +31,11 @@ constexpr double kParallelExponent = 0.7;
 constexpr double kUntimedCodeMs = 1;
 constexpr double kMiB = 1 << 20;
 
+// Of one row, or of the largest batch, which may not have been timed.
+double estimated_ms(int batch, double one_ms, std::optional<double> largest_ms) {
+  return batch > 1 ? largest_ms.value_or(one_ms * (1 + kUntimedRowCost * (batch - 1))) : one_ms;
+}
+
 // A capture that ends its worker leaves the model to be measured as it will then be served.
 template <typename Measure>
 auto again_without_graphs(const Model& model, const Measure& measure) {
@@ -261,13 +266,12 @@ std::vector<ProfileRow> Profiler::estimate_code(const Model& model, bool may_run
   std::vector<ProfileRow> rows;
   for (const SliceSize size : sizes_to_profile(device_.spec)) {
     for (const int batch : {1, largest}) {
-      const double guess_ms = one_ms * (1 + kUntimedRowCost * (batch - 1));
       rows.push_back(
           {.shape = shape,
            .size = size,
            .batch = batch,
-           .latency_ms = (batch > 1 ? largest_ms.value_or(guess_ms) : one_ms) +
-                         front_process_ms(model, device_, batch, 0),
+           .latency_ms =
+               estimated_ms(batch, one_ms, largest_ms) + front_process_ms(model, device_, batch, 0),
            .memory_mib = size.streams * static_cast<double>(model.loaded_bytes()) / kMiB});
     }
   }
@@ -318,12 +322,11 @@ std::vector<ProfileRow> Profiler::estimate(const Model& model) const {
     const double speed =
         one_ms < 1 ? 1 : std::pow(1.0 * size.units / size.streams, kParallelExponent);
     for (const int batch : {1, largest}) {
-      const double guess_ms = one_ms * (1 + kUntimedRowCost * (batch - 1));
       rows.push_back(
           {.shape = shape,
            .size = size,
            .batch = batch,
-           .latency_ms = (batch > 1 ? largest_ms.value_or(guess_ms) : one_ms) / speed +
+           .latency_ms = estimated_ms(batch, one_ms, largest_ms) / speed +
                          front_process_ms(model, device_, batch, batch * row_bytes),
            .memory_mib =
                static_cast<double>(model.loaded_bytes() + (batch > 1 ? batch_bytes : 0)) / kMiB});
