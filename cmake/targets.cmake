@@ -24,6 +24,21 @@ function(cotenant_library name)
   set_property(GLOBAL APPEND PROPERTY COTENANT_LIBRARIES cotenant::${name})
 endfunction()
 
+# cotenant_engine(NAME)
+#
+# Makes the plug-in lib/cotenant/engine-NAME.so, the target engine-NAME, of the current folder's
+# sources. It exports only what those mark as visible.
+function(cotenant_engine name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(engine-${name} MODULE ${sources})
+  target_link_options(engine-${name} PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
+  set_target_properties(engine-${name} PROPERTIES
+    PREFIX ""
+    CXX_VISIBILITY_PRESET hidden
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cotenant)
+  add_dependencies(product engine-${name})
+endfunction()
+
 # Links a program to every library. The linker keeps only what the program uses.
 # Further arguments name libraries to leave out.
 function(cotenant_link_all target)
